@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -9,14 +10,17 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
+	"github.com/mooring-dev/mooring/coordinator/internal/mirror"
+	"github.com/mooring-dev/mooring/coordinator/internal/slim"
 	"github.com/mooring-dev/mooring/internal/version"
 )
 
 // clients share one connection and one rate limit.
 type clients struct {
 	kubernetes.Interface
-	dynamic dynamic.Interface
-	sites   dynamic.ResourceInterface
+	dynamic   dynamic.Interface
+	sites     dynamic.ResourceInterface
+	slimNodes mirror.Client[*corev1.NodeList]
 }
 
 func newClients(config *rest.Config, qps float32) (clients, error) {
@@ -37,6 +41,9 @@ func newClients(config *rest.Config, qps float32) (clients, error) {
 	c.sites = c.dynamic.Resource(v1alpha1.SiteResource)
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	if c.slimNodes, err = slim.Nodes(config, httpClient); err != nil {
+		return clients{}, err
+	}
 	c.Interface, err = kubernetes.NewForConfigAndClient(config, httpClient)
 	return c, err
 }

@@ -66,7 +66,7 @@ func newSources(c clients, namespace string) *sources {
 	}
 	return &sources{
 		namespace: namespace,
-		nodes:     mirror.New(mirror.Source{Name: "Nodes"}, core.Nodes(), plan.NodeFrom),
+		nodes:     mirror.New(mirror.Source{Name: "Nodes"}, c.slimNodes, plan.NodeFrom),
 		sites:     mirror.New(mirror.Source{Name: "Sites (is the CRD installed?)"}, c.sites, plan.SiteFrom),
 		daemonSets: mirror.New(mirror.Source{Name: "DaemonSets"}, c.AppsV1().DaemonSets(metav1.NamespaceAll), func(ds *appsv1.DaemonSet) *plan.DaemonSet {
 			return plan.DaemonSetFrom(ds, namespace)
