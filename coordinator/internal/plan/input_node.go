@@ -125,7 +125,7 @@ func (n *Node) wholeFacts() *facts.Facts {
 	return &f
 }
 
-// currentFacts returns the facts if they are of this boot, else nil.
+// currentFacts returns the facts, less those in ownFacts, if they are of this boot. Otherwise it returns nil.
 func (n *Node) currentFacts() *facts.Facts {
 	if n.ownFacts.bootID != n.BootID {
 		return nil

@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/api/state"
 )
 
 // Most of what a Node says, thousands of others say too, so the inputs share one copy of it.
@@ -38,9 +39,10 @@ func (p *pool[K, V]) share(key K, size int, value func() V) V {
 }
 
 var (
-	stringPool pool[string, string]
-	labelPool  pool[label, *label]
-	factsPool  pool[string, *facts.Facts]
+	stringPool     pool[string, string]
+	labelPool      pool[label, *label]
+	factsPool      pool[string, *facts.Facts]
+	kubeconfigPool pool[state.APIServer, string]
 )
 
 // shared returns a copy of s that other objects use too.
@@ -52,6 +54,12 @@ func shared[S ~string](s S) S {
 func sharedFacts(f facts.Facts) *facts.Facts {
 	document := f.Encode()
 	return factsPool.share(document, 2*len(document), func() *facts.Facts { return &f })
+}
+
+// sharedKubeconfig spares each plan of each Site the YAML encoder, which costs more than all the rest.
+func sharedKubeconfig(server state.APIServer) string {
+	const usualSize = 512
+	return kubeconfigPool.share(server, usualSize+2*len(server.URL), func() string { return kubeconfig(server) })
 }
 
 // Labels take eight bytes each, where a map would take seventy.

@@ -67,16 +67,29 @@ func (d *draft) setCloud() {
 	}
 }
 
-// visible returns the labels that selectors see. What follows from a selector
-// is hidden from it, so that no decision can feed itself.
-func (d *draft) visible() labels.Set {
-	visible := maps.Clone(d.labels)
-	delete(visible, api.LabelSite)
-	delete(visible, api.LabelKubeProxy)
-	for key := range d.roles {
-		delete(visible, key)
+// visible is a draft's labels as selectors see them. What follows from a
+// selector is hidden from it, so that no decision can feed itself.
+type visible struct {
+	d *draft
+	// withSite is set for role rules, which come after the Site is decided.
+	withSite bool
+}
+
+func (v visible) Lookup(key string) (string, bool) {
+	if key == api.LabelKubeProxy || key == api.LabelSite && !v.withSite || v.d.roles[key] != "" {
+		return "", false
 	}
-	return visible
+	return v.d.labels.Lookup(key)
+}
+
+func (v visible) Has(key string) bool {
+	_, has := v.Lookup(key)
+	return has
+}
+
+func (v visible) Get(key string) string {
+	value, _ := v.Lookup(key)
+	return value
 }
 
 // inSite returns a copy with the site label, and the roles that follow from it.

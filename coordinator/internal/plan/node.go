@@ -92,7 +92,7 @@ func (v *View) PlanNode(in NodeInput) NodePlan {
 	base := newDraft(node)
 	base.setCloud()
 	v.sync.apply(base)
-	matched := v.match(node, base.visible())
+	matched := v.match(node, visible{d: base})
 	s := &situation{view: v, node: node, pods: in.Pods, now: in.Now}
 	winner := ""
 	if len(matched) > 0 {

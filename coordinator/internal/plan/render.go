@@ -75,7 +75,7 @@ func (v *View) render(s *site, img image, localTraffic []string) *appsv1.DaemonS
 	template := corev1.PodTemplateSpec{
 		ObjectMeta: metav1.ObjectMeta{
 			Labels:      proxySelector(s.Name),
-			Annotations: map[string]string{annotationKubeconfig: kubeconfig(s.apiServer)},
+			Annotations: map[string]string{annotationKubeconfig: sharedKubeconfig(s.apiServer)},
 		},
 		Spec: corev1.PodSpec{
 			Containers:                    []corev1.Container{proxyContainer(s, img, localTraffic)},
@@ -120,10 +120,8 @@ func (v *View) render(s *site, img image, localTraffic []string) *appsv1.DaemonS
 			RevisionHistoryLimit: new(int32(3)),
 			UpdateStrategy: appsv1.DaemonSetUpdateStrategy{
 				Type: appsv1.RollingUpdateDaemonSetStrategyType,
-				RollingUpdate: &appsv1.RollingUpdateDaemonSet{
-					MaxUnavailable: new(intstr.FromInt32(1)),
-					MaxSurge:       new(intstr.FromInt32(0)),
-				},
+				// MaxUnavailable depends on the nodes, so planRollout sets it.
+				RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxSurge: new(intstr.FromInt32(0))},
 			},
 		},
 	}

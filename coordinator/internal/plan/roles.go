@@ -79,16 +79,13 @@ func (r roleRules) given(d *draft) map[string]string {
 	if len(r.rules) == 0 {
 		return nil
 	}
-	visible := d.visible()
-	if site := d.labels[api.LabelSite]; site != "" {
-		visible[api.LabelSite] = site
-	}
+	seen := visible{d: d, withSite: true}
 	given := map[string]string{}
 	var notAllowed []roleRule
 	for _, rule := range r.rules {
-		role, applies := rule.Name, rule.selector.Matches(visible)
+		role, applies := rule.Name, rule.selector.Matches(seen)
 		if applies && rule.FromLabel != "" {
-			role, applies = visible[rule.FromLabel]
+			role, applies = seen.Lookup(rule.FromLabel)
 		}
 		if !applies {
 			continue
@@ -107,7 +104,7 @@ func (r roleRules) given(d *draft) map[string]string {
 	}
 	for _, rule := range notAllowed {
 		// Mooring's own labels are on every node, so there an allow list is a mere filter.
-		if role := visible[rule.FromLabel]; given[api.RolePrefix+role] == "" && !inDomain(rule.FromLabel, ownDomain) {
+		if role := seen.Get(rule.FromLabel); given[api.RolePrefix+role] == "" && !inDomain(rule.FromLabel, ownDomain) {
 			d.warn(api.WarningRoleNotAllowed, fmt.Sprintf("%s: %q is not in the rule's allow list", rule.why, role))
 		}
 	}

@@ -143,22 +143,22 @@ func (v *View) notReady(s *site) *problem {
 }
 
 // match returns the Sites that ask for a node, the winner first.
-func (v *View) match(node *Node, visible labels.Set) []*site {
+func (v *View) match(node *Node, seen labels.Labels) []*site {
 	var matched []*site
 	for _, s := range v.ranked {
-		if s.DeletionTimestamp == nil && s.matches(node, visible) {
+		if s.DeletionTimestamp == nil && s.matches(node, seen) {
 			matched = append(matched, s)
 		}
 	}
 	return matched
 }
 
-func (s *site) matches(node *Node, visible labels.Set) bool {
+func (s *site) matches(node *Node, seen labels.Labels) bool {
 	if s.matcher == nil || len(s.Spec.NodeCIDRs) > 0 && len(node.InternalIPs) == 0 {
 		// There is no telling, so a node stays where it is.
 		return node.Labels.Get(api.LabelSite) == s.Name
 	}
-	return s.matcher.Matches(visible, node.InternalIPs)
+	return s.matcher.Matches(seen, node.InternalIPs)
 }
 
 func (v *View) paused(site string) bool {
