@@ -118,11 +118,7 @@ func describe(what string, a probe.Attempt) string {
 func families(attempts []probe.Attempt) string {
 	var names []string
 	for _, a := range attempts {
-		if a.Address.Addr().Is4() {
-			names = append(names, string(facts.IPv4))
-		} else {
-			names = append(names, string(facts.IPv6))
-		}
+		names = append(names, string(facts.FamilyOf(a.Address.Addr())))
 	}
 	return strings.Join(slices.Compact(names), " and ")
 }
