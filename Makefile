@@ -144,12 +144,13 @@ bin/lab-echo:
 	@go build -ldflags=-s -o $@ ./lab/cmd/echo
 
 NODES ?= 5000
-BENCH ?= Coordinator Join AgentAtRest AgentInspection
+ROUNDS ?= 5
+BENCH ?= ColdStart Coordinator Join AgentAtRest AgentInspection
 
 .PHONY: bench
-bench: tools ## Measure speed and memory beside their floors, in about 13 minutes; needs root on Linux (BENCH, NODES)
+bench: tools ## Measure speed and memory beside their floors, in about half an hour; needs root on Linux (BENCH, NODES, ROUNDS)
 	@lab/packages.sh test
-	@for name in $(BENCH); do go test -run '^$$' -bench "^Benchmark$$name$$" -benchtime 1x -timeout 1h ./lab/bench -nodes $(NODES); done
+	@for name in $(BENCH); do go test -run '^$$' -bench "^Benchmark$$name$$" -benchtime 1x -timeout 1h ./lab/bench -nodes $(NODES) -rounds $(ROUNDS); done
 
 SEEDS ?= 10
 

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -10,14 +11,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/internal/sitetest"
 	"github.com/mooring-dev/mooring/lab"
 )
+
+var fleetSize = flag.Int("nodes", 5000, "how many Nodes the coordinator is measured on")
 
 const (
 	fleetSites = 50
@@ -52,9 +57,17 @@ func forEach(b *testing.B, n int, f func(ctx context.Context, i int) error) {
 	lab.Must(b, group.Wait())
 }
 
-// newFleet returns an API server with Mooring's objects, and so many Nodes that
-// have yet to be labelled. Each has an agent's pod and a proxy's, for the caches to hold.
-func newFleet(b *testing.B, nodes int) *lab.APIServer {
+// fleet is an API server with Mooring's objects, and many Nodes.
+type fleet struct {
+	*lab.APIServer
+	b *testing.B
+	// A floor's requests pass the same authentication and admission as the coordinator's.
+	asCoordinator kubernetes.Interface
+	kubeconfig    string
+}
+
+// newFleet's Nodes have yet to be labelled. Each has an agent's pod and a proxy's, for the caches to hold.
+func newFleet(b *testing.B, nodes int) *fleet {
 	server := lab.NewAPIServer(b, lab.APIServerOptions{NoAudit: true})
 	lab.Must(b, server.ApplyFile(b.Context(), "manifests/install.yaml"))
 	lab.Must(b, server.Apply(b.Context(), fleetConfig))
@@ -81,7 +94,34 @@ func newFleet(b *testing.B, nodes int) *lab.APIServer {
 		}
 		return err
 	})
-	return server
+
+	f := &fleet{APIServer: server, b: b}
+	config, err := server.ServiceAccountConfig(b.Context(), api.DefaultNamespace, api.CoordinatorName)
+	lab.Must(b, err)
+	config.QPS = -1
+	f.asCoordinator, err = kubernetes.NewForConfig(config)
+	lab.Must(b, err)
+	f.kubeconfig, err = server.WriteKubeconfig(config)
+	lab.Must(b, err)
+	return f
+}
+
+// patch is the bare request that floors are made of.
+func (f *fleet) patch(ctx context.Context, node int, body string, subresource ...string) error {
+	return f.asCoordinator.CoreV1().RESTClient().Patch(types.MergePatchType).Resource("nodes").Name(nodeName(node)).
+		SubResource(subresource...).SetHeader("Accept", runtime.ContentTypeProtobuf).Body([]byte(body)).Do(ctx).Error()
+}
+
+// requireLabelled fails unless every Node has all of its labels, and returns the resource version at which they did.
+func (f *fleet) requireLabelled() (version string) {
+	for _, label := range []string{api.LabelSite, api.LabelCloud, api.LabelKubeProxy, api.RolePrefix + "edge", "example.com/rack"} {
+		lacking, err := f.Client.CoreV1().Nodes().List(f.b.Context(), metav1.ListOptions{LabelSelector: "!" + label})
+		if lab.Must(f.b, err); len(lacking.Items) > 0 {
+			f.b.Fatalf("%d Nodes lack the label %s", len(lacking.Items), label)
+		}
+		version = lacking.ResourceVersion
+	}
+	return version
 }
 
 // realisticNode is about 11 KB, most of it the list of images.
