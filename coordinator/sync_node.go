@@ -23,7 +23,7 @@ func (l *leader) syncNode(ctx context.Context, name string) error {
 		return nil
 	}
 	err := l.metrics.Write(metrics.Node, func() error {
-		return l.patch(types.MergePatchType, "nodes", name).Body(p.Patch.JSON(node)).Do(ctx).Error()
+		return l.patch("nodes", name).Body(p.Patch.JSON(node)).Do(ctx).Error()
 	})
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -62,7 +62,7 @@ func (l *leader) syncNodeStatus(ctx context.Context, name string) error {
 	if pod := p.SyncedPod; pod != nil {
 		gate := condition{Type: api.ReadinessGateSynced, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}
 		if err := l.metrics.Write(metrics.Pod, func() error {
-			return l.patch(types.StrategicMergePatchType, "pods", pod.Name).Namespace(pod.Namespace).SubResource("status").
+			return l.patch("pods", pod.Name).Namespace(pod.Namespace).SubResource("status").
 				Body(gate.patch(metav1.ObjectMeta{UID: pod.UID})).Do(ctx).Error()
 		}); ignoreNotFound(err) != nil {
 			return err
@@ -80,7 +80,7 @@ func (l *leader) syncNodeStatus(ctx context.Context, name string) error {
 		reach.LastTransitionTime = reach.LastHeartbeatTime
 	}
 	if err := l.metrics.Write(metrics.NodeStatus, func() error {
-		return l.patch(types.StrategicMergePatchType, "nodes", name).SubResource("status").
+		return l.patch("nodes", name).SubResource("status").
 			Body(reach.patch(metav1.ObjectMeta{UID: node.UID, ResourceVersion: node.ResourceVersion})).Do(ctx).Error()
 	}); err != nil {
 		return ignoreNotFound(err)
@@ -92,10 +92,13 @@ func (l *leader) syncNodeStatus(ctx context.Context, name string) error {
 	return nil
 }
 
-// patch starts a request whose reply is kept short, and is not decoded: the watch brings the same object.
-func (l *leader) patch(kind types.PatchType, resource, name string) *rest.Request {
+// patch starts a strategic merge patch, which an API server applies without
+// turning the whole object into JSON and back. The reply is kept short, and is
+// not decoded: the watch brings the same object.
+func (l *leader) patch(resource, name string) *rest.Request {
 	const metadataOnly = runtime.ContentTypeProtobuf + ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-	return l.clients.CoreV1().RESTClient().Patch(kind).Resource(resource).Name(name).SetHeader("Accept", metadataOnly+","+runtime.ContentTypeJSON)
+	return l.clients.CoreV1().RESTClient().Patch(types.StrategicMergePatchType).Resource(resource).Name(name).
+		SetHeader("Accept", metadataOnly+","+runtime.ContentTypeJSON)
 }
 
 // condition is a Node's or a Pod's. In the API's own types a zero time encodes

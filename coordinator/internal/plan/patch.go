@@ -37,7 +37,7 @@ func (p Patch) Roles() []string {
 	return roles
 }
 
-// JSON returns a merge patch that applies only to the very Node it was planned for.
+// JSON returns a strategic merge patch that applies only to the very Node it was planned for.
 func (p Patch) JSON(node *Node) []byte {
 	var patch struct {
 		Metadata struct {

@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/yaml"
 
@@ -204,7 +204,7 @@ func (w *world) pass() (writes int) {
 
 func (w *world) applyPatch(node *corev1.Node, p plan.NodePlan) {
 	before, _ := json.Marshal(node)
-	after, err := jsonpatch.MergePatch(before, p.Patch.JSON(plan.NodeFrom(node)))
+	after, err := strategicpatch.StrategicMergePatch(before, p.Patch.JSON(plan.NodeFrom(node)), node)
 	if err != nil {
 		w.t.Fatal(err)
 	}
