@@ -158,10 +158,12 @@ SEEDS ?= 10
 soak: tools ## Run the coordinator through every fault, with more seeds (SEEDS)
 	CGO_ENABLED=1 go test -race -count=1 -timeout 2h -run Faults ./coordinator -seed $$RANDOM -soak $(SEEDS)
 
-FUZZTIME ?= 30s
+# A count of inputs, since Go before 1.27 can fail a run at the end of a duration (go.dev/issue/75804).
+# Without the limit on minimising, a parser with long seeds spends its whole run on that.
+FUZZTIME ?= 100000x
 
 .PHONY: fuzz
 fuzz: ## Fuzz each parser in turn (FUZZTIME); make test runs only their seeds
 	@git grep -oE '^func Fuzz\w+' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
-		echo "$$name"; go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")"; \
+		echo "$$name"; go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "./$$(dirname "$$file")"; \
 	done
