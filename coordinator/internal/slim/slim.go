@@ -105,12 +105,12 @@ func (c cuts) appendRest(out, message []byte) ([]byte, bool) {
 		case inner != nil:
 			_, _, tagSize := protowire.ConsumeTag(field)
 			value, _ := protowire.ConsumeBytes(field[tagSize:])
-			out = append(out, field[:tagSize]...)
-			start, ok := len(out), false
-			if out, ok = inner.appendRest(out, value); !ok {
+			start := len(out) + tagSize
+			filled, ok := inner.appendRest(append(out, field[:tagSize]...), value)
+			if !ok {
 				return nil, false
 			}
-			out = slices.Insert(out, start, protowire.AppendVarint(nil, uint64(len(out)-start))...)
+			out = slices.Insert(filled, start, protowire.AppendVarint(nil, uint64(len(filled)-start))...)
 		}
 	}
 	return out, true
