@@ -79,6 +79,10 @@ test: tools $(HELM) ## Run the unit, API-server and end-to-end tests; the last n
 	sort "$$MOORING_SKIP_LOG" | uniq -c | sed -E 's/^ *([0-9]+)/SKIPPED \1:/'; \
 	exit $$status
 
+# golangci-lint remembers absolute paths. Findings from a checkout that has moved or gone come back without their
+# //nolint comments, so each checkout, at each path, has a cache of its own.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/.lint-cache$(CURDIR)
+
 # Linting the whole tree for another system would compile client-go again.
 folders-of = $(sort $(addprefix ./,$(dir $(shell git ls-files '$(1)'))))
 
