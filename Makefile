@@ -67,15 +67,18 @@ build: ## Build the programs into bin/
 RACE ?= $(if $(shell command -v cc),-race)
 E2E_FLAGS ?= -parallel 6
 
+# make lint runs all of go vet. The part that go test runs would analyse client-go again for each kind of build.
+TEST_FLAGS := -count=1 -vet=off
+
 .PHONY: test
 test: tools $(HELM) ## Run the unit, API-server and end-to-end tests; the last need root on Linux
 	@if [ "$$(uname)" = Linux ] && [ "$$EUID" = 0 ]; then $(MAKE) --silent packages build image bin/lab-echo; fi
 	@export MOORING_LAB_BUILT=1 MOORING_SKIP_LOG=$$(mktemp); trap 'rm "$$MOORING_SKIP_LOG"' EXIT; status=0; \
 	echo "== Unit and API-server tests"; \
-	CGO_ENABLED=$(if $(RACE),1,0) go test $(RACE) -count=1 -timeout 30m $$(go list ./... | grep -vE '/lab/(e2e|cmd/lab)') | grep -v 'no test files' || status=1; \
-	go test -C tools -count=1 ./... || status=1; \
+	CGO_ENABLED=$(if $(RACE),1,0) go test $(TEST_FLAGS) $(RACE) -timeout 30m $$(go list ./... | grep -vE '/lab/(e2e|cmd/lab)') | grep -v 'no test files' || status=1; \
+	go test -C tools $(TEST_FLAGS) ./... || status=1; \
 	echo "== End-to-end tests"; \
-	go test -count=1 -timeout 1h $(E2E_FLAGS) ./lab/e2e/... ./lab/cmd/lab || status=1; \
+	go test $(TEST_FLAGS) -timeout 1h $(E2E_FLAGS) ./lab/e2e/... ./lab/cmd/lab || status=1; \
 	sort "$$MOORING_SKIP_LOG" | uniq -c | sed -E 's/^ *([0-9]+)/SKIPPED \1:/'; \
 	exit $$status
 
