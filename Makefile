@@ -53,11 +53,11 @@ lab: lab-ready ## The same, and then open a shell with kubectl set up
 .PHONY: lab-ready
 lab-ready:
 	@[ "$$(uname)" = Linux ] || { echo "The lab needs Linux, with root through sudo. A Debian or Ubuntu virtual machine will do." >&2; exit 1; }
-	@lab/packages.sh
+	@test/lab/packages.sh
 	@$(MAKE) --silent tools
 	@echo "Building Mooring and its image (a few minutes the first time)" >&2
 	@$(MAKE) --silent build image bin/lab-echo
-	@go build -o bin/lab ./lab/cmd/lab
+	@go build -o bin/lab ./test/lab/cmd/lab
 
 .PHONY: build
 build: ## Build the programs into bin/
@@ -75,10 +75,10 @@ test: tools $(HELM) ## Run the unit, API-server and end-to-end tests; the last n
 	@if [ "$$(uname)" = Linux ] && [ "$$EUID" = 0 ]; then $(MAKE) --silent packages build image bin/lab-echo; fi
 	@export MOORING_LAB_BUILT=1 MOORING_SKIP_LOG=$$(mktemp); trap 'rm "$$MOORING_SKIP_LOG"' EXIT; status=0; \
 	echo "== Unit and API-server tests"; \
-	CGO_ENABLED=$(if $(RACE),1,0) go test $(TEST_FLAGS) $(RACE) -timeout 30m $$(go list ./... | grep -vE '/lab/(e2e|cmd/lab)') | grep -v 'no test files' || status=1; \
+	CGO_ENABLED=$(if $(RACE),1,0) go test $(TEST_FLAGS) $(RACE) -timeout 30m $$(go list ./... | grep -vE '/test/(e2e|lab/cmd/lab)') | grep -v 'no test files' || status=1; \
 	go test -C tools $(TEST_FLAGS) ./... || status=1; \
 	echo "== End-to-end tests"; \
-	go test $(TEST_FLAGS) -timeout 1h $(E2E_FLAGS) ./lab/e2e/... ./lab/cmd/lab || status=1; \
+	go test $(TEST_FLAGS) -timeout 1h $(E2E_FLAGS) ./test/e2e/... ./test/lab/cmd/lab || status=1; \
 	sort "$$MOORING_SKIP_LOG" | uniq -c | sed -E 's/^ *([0-9]+)/SKIPPED \1:/'; \
 	exit $$status
 
@@ -139,16 +139,16 @@ $(GOLANGCI_LINT):
 
 .PHONY: packages
 packages: ## Install the Debian packages that the lab and the tests need
-	@lab/packages.sh test
+	@test/lab/packages.sh test
 	@[ -x $(CLOUD_INIT) ] || ! command -v apt-get >/dev/null || tools/unpack-cloud-init.sh $(CLOUD_INIT)
 
 .PHONY: tools
 tools: ## Fetch Kubernetes and etcd into the cache (KUBE_VERSION, KUBE_BIN_DIR)
-	@go run ./lab/cmd/fetch
+	@go run ./test/lab/cmd/fetch
 
 .PHONY: bin/lab-echo
 bin/lab-echo:
-	@go build -ldflags=-s -o $@ ./lab/cmd/echo
+	@go build -ldflags=-s -o $@ ./test/lab/cmd/echo
 
 NODES ?= 5000
 ROUNDS ?= 5
@@ -156,8 +156,8 @@ BENCH ?= ColdStart Coordinator Join AgentAtRest AgentInspection
 
 .PHONY: bench
 bench: tools ## Measure speed and memory beside their floors, in about half an hour; needs root on Linux (BENCH, NODES, ROUNDS)
-	@lab/packages.sh test
-	@for name in $(BENCH); do go test -run '^$$' -bench "^Benchmark$$name$$" -benchtime 1x -timeout 1h ./lab/bench -nodes $(NODES) -rounds $(ROUNDS); done
+	@test/lab/packages.sh test
+	@for name in $(BENCH); do go test -run '^$$' -bench "^Benchmark$$name$$" -benchtime 1x -timeout 1h ./test/bench -nodes $(NODES) -rounds $(ROUNDS); done
 
 SEEDS ?= 10
 

@@ -15,12 +15,12 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/api/state"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 func (f *fixture) publishState(services ...state.Service) {
 	f.t.Helper()
-	lab.Must(f.t, f.Apply(f.t.Context(), fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s, namespace: %s}\ndata: {%s: %q}",
+	expect.Must(f.t, f.Apply(f.t.Context(), fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s, namespace: %s}\ndata: {%s: %q}",
 		api.StateName, api.DefaultNamespace, state.Key, state.State{CheckIntervalSeconds: 1, CheckServices: services}.Encode())))
 }
 
@@ -37,7 +37,7 @@ func TestClusterDNSIsChecked(t *testing.T) {
 		hosttest.Shell(t, `ip link add eth0 type veth peer name peer; ip link set eth0 up; ip link set peer up
 			ip address add 192.0.2.1/24 dev eth0; ip route add default dev eth0`)
 		dns, err := net.ListenPacket("udp", "192.0.2.1:5353")
-		lab.Must(t, err)
+		expect.Must(t, err)
 		defer dns.Close()
 		var garbled atomic.Bool
 		go func() {
@@ -52,7 +52,7 @@ func TestClusterDNSIsChecked(t *testing.T) {
 		hosttest.KubeProxy{Dataplane: kernel.IPTablesNFT}.Start(t, f.APIServer)
 		f.publishState(state.Service{Namespace: "default", Name: "absent"})
 		stop := f.startAgent()
-		lab.Must(t, f.Apply(t.Context(), `
+		expect.Must(t, f.Apply(t.Context(), `
 apiVersion: v1
 kind: Service
 metadata: {name: kube-dns, namespace: kube-system}
@@ -71,10 +71,10 @@ endpoints: [{addresses: [192.0.2.1]}]`))
 			t.Errorf("the warnings are %v, want %v", got.Warnings, want)
 		}
 		resp, err := http.Get("http://" + listen + "/metrics")
-		lab.Must(t, err)
+		expect.Must(t, err)
 		defer resp.Body.Close()
 		metrics, err := io.ReadAll(resp.Body)
-		lab.Must(t, err)
+		expect.Must(t, err)
 		for _, series := range []string{
 			`mooring_agent_service_reachable{cause="Reachable",family="IPv4",service="kube-system/kube-dns"} 1`,
 			`mooring_agent_check_duration_seconds_count{family="IPv4",service="kube-system/kube-dns"}`,

@@ -21,7 +21,8 @@ import (
 	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 const (
@@ -41,16 +42,16 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{APIServer: hosttest.Cluster(t), t: t, root: hosttest.Root(t, map[string]string{bootIDFile: "boot-1\n"})}
-	lab.Must(t, f.ApplyFile(t.Context(), "manifests/install.yaml"))
+	expect.Must(t, f.ApplyFile(t.Context(), "manifests/install.yaml"))
 	pod, err := f.Client.CoreV1().Pods(api.DefaultNamespace).Create(t.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: "agent"},
 		Spec:       corev1.PodSpec{NodeName: hosttest.NodeName, ServiceAccountName: api.AgentName, Containers: []corev1.Container{{Name: "c", Image: "i"}}},
 	}, metav1.CreateOptions{})
-	lab.Must(t, err)
+	expect.Must(t, err)
 	config, err := f.PodConfig(t.Context(), pod)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	f.kubeconfig, err = f.WriteKubeconfig(config)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	return f
 }
 
@@ -75,7 +76,7 @@ func (f *fixture) startAgent() (stop func()) {
 
 func (f *fixture) await(what string, holds func(*facts.Facts) bool) (found *facts.Facts) {
 	f.t.Helper()
-	lab.Eventually(f.t, what, func(ctx context.Context) error {
+	expect.Eventually(f.t, what, func(ctx context.Context) error {
 		node, err := f.Client.CoreV1().Nodes().Get(ctx, hosttest.NodeName, metav1.GetOptions{})
 		if err != nil {
 			return err
@@ -96,7 +97,7 @@ func (f *fixture) awaitProxies(want string) *facts.Facts {
 func (f *fixture) patchNode(patch string) {
 	f.t.Helper()
 	_, err := f.Client.CoreV1().Nodes().Patch(f.t.Context(), hosttest.NodeName, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-	lab.Must(f.t, err)
+	expect.Must(f.t, err)
 }
 
 func (f *fixture) setManagedLabel(value string) {
@@ -106,7 +107,7 @@ func (f *fixture) setManagedLabel(value string) {
 
 func (f *fixture) wantNoWrites(since lab.Mark) {
 	f.t.Helper()
-	lab.Consistently(f.t, "no writes", quietPeriod, func(ctx context.Context) error {
+	expect.Consistently(f.t, "no writes", quietPeriod, func(ctx context.Context) error {
 		requests, err := f.RequestsSince(ctx, since)
 		if writes := requests.Writes().By("system:serviceaccount:" + api.DefaultNamespace + ":" + api.AgentName); len(writes) > 0 {
 			return fmt.Errorf("the agent wrote %v", writes)
@@ -117,7 +118,7 @@ func (f *fixture) wantNoWrites(since lab.Mark) {
 
 func (f *fixture) awaitReady() {
 	f.t.Helper()
-	lab.Eventually(f.t, "the agent to be ready", func(context.Context) error {
+	expect.Eventually(f.t, "the agent to be ready", func(context.Context) error {
 		resp, err := http.Get("http://" + listen + "/readyz")
 		if err != nil {
 			return err
@@ -134,18 +135,18 @@ func TestRun(t *testing.T) {
 	hosttest.InNamespace(t, func(t *testing.T) {
 		f := newFixture(t)
 		busy, err := net.Listen("tcp", listen)
-		lab.Must(t, err)
+		expect.Must(t, err)
 		stop := f.startAgent()
 
 		t.Log("The facts arrive, with the metrics port busy, and follow the host and the Node.")
 		f.awaitProxies("")
-		lab.Must(t, busy.Close())
+		expect.Must(t, busy.Close())
 		file := hosttest.Write(t, f.root, "etc/mooring/labels.d/rack", "example.com/rack=r7\n")
 		f.patchNode(`{"spec": {"providerID": "hcloud://7"}}`)
 		f.await("the label and the cloud", func(got *facts.Facts) bool {
 			return got.Labels["example.com/rack"] == "r7" && got.Cloud.Provider == facts.Hetzner
 		})
-		lab.Must(t, os.Remove(file))
+		expect.Must(t, os.Remove(file))
 		f.await("no labels", func(got *facts.Facts) bool { return got.Labels != nil && len(got.Labels) == 0 })
 
 		t.Log("Our proxy's rules stay while it restarts, and a restart of the agent writes nothing.")
@@ -163,8 +164,8 @@ func TestRun(t *testing.T) {
 		f.wantNoWrites(mark)
 
 		t.Log("A re-created Node gets its facts back, and its lack of labels clears nothing.")
-		lab.Must(t, f.Client.CoreV1().Nodes().Delete(t.Context(), hosttest.NodeName, metav1.DeleteOptions{}))
-		lab.Must(t, f.Apply(t.Context(), hosttest.Node))
+		expect.Must(t, f.Client.CoreV1().Nodes().Delete(t.Context(), hosttest.NodeName, metav1.DeleteOptions{}))
+		expect.Must(t, f.Apply(t.Context(), hosttest.Node))
 		old := f.awaitProxies("our stale nftables")
 		f.wantNoWrites(f.Mark())
 

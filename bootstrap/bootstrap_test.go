@@ -14,7 +14,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/bootstrap"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 const objects = `
@@ -38,7 +39,7 @@ data: {Corefile: ".:53 {\n  kubernetes corp.example in-addr.arpa {\n  }\n}"}
 func tokens(t *testing.T, server *lab.APIServer) map[string]map[string][]byte {
 	t.Helper()
 	secrets, err := server.Client.CoreV1().Secrets("kube-system").List(t.Context(), metav1.ListOptions{})
-	lab.Must(t, err)
+	expect.Must(t, err)
 	byToken := map[string]map[string][]byte{}
 	for _, secret := range secrets.Items {
 		byToken[string(secret.Data["token-id"])+"."+string(secret.Data["token-secret"])] = secret.Data
@@ -49,8 +50,8 @@ func tokens(t *testing.T, server *lab.APIServer) map[string]map[string][]byte {
 func TestGenerate(t *testing.T) {
 	t.Parallel()
 	server, ctx := lab.NewAPIServer(t, lab.APIServerOptions{}), t.Context()
-	lab.Must(t, server.ApplyFile(ctx, "manifests/chart/crds/mooring.dev_sites.yaml"))
-	lab.Must(t, server.Apply(ctx, objects))
+	expect.Must(t, server.ApplyFile(ctx, "manifests/chart/crds/mooring.dev_sites.yaml"))
+	expect.Must(t, server.Apply(ctx, objects))
 	// Whenever a token is tried, the machine's address is this server too.
 	generate := func(t *testing.T, options bootstrap.Options) bootstrap.Result {
 		t.Helper()
@@ -59,7 +60,7 @@ func TestGenerate(t *testing.T) {
 			options.APIServer = server.URL
 		}
 		result, err := bootstrap.Generate(ctx, server.Config, options)
-		lab.Must(t, err)
+		expect.Must(t, err)
 		return result
 	}
 
@@ -81,7 +82,7 @@ func TestGenerate(t *testing.T) {
 			t.Errorf("got %q, want %q", args, want)
 		}
 		requests, err := server.RequestsSince(ctx, mark)
-		lab.Must(t, err)
+		expect.Must(t, err)
 		if writes := requests.Writes(); len(writes) > 0 {
 			t.Errorf("it wrote: %v", writes)
 		}
@@ -111,7 +112,7 @@ func TestGenerate(t *testing.T) {
 			{Verb: "create", Resource: "nodes"}:                                                 false,
 			{Verb: "get", Resource: "secrets", Namespace: "kube-system"}:                        false,
 		} {
-			lab.Eventually(t, "RBAC", func(ctx context.Context) error {
+			expect.Eventually(t, "RBAC", func(ctx context.Context) error {
 				review, err := reviews.Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 					Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &request},
 				}, metav1.CreateOptions{})
@@ -125,7 +126,7 @@ func TestGenerate(t *testing.T) {
 
 	t.Run("a provider that cannot be detected is an error", func(t *testing.T) {
 		config, err := server.UserConfig("nobody")
-		lab.Must(t, err)
+		expect.Must(t, err)
 		_, err = bootstrap.Generate(ctx, config, bootstrap.Options{Site: "factory", Format: bootstrap.FormatKubeletArgs})
 		if err == nil || !strings.Contains(err.Error(), "cannot tell who runs the control plane") {
 			t.Errorf("got %v", err)
@@ -170,7 +171,7 @@ func TestClusterThatTakesNoTokens(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	requests, err := server.RequestsSince(t.Context(), 0)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	if rbac := requests.Writes().To("clusterroles", "clusterrolebindings"); len(rbac) > 0 || len(tokens(t, server)) > 0 {
 		t.Errorf("it left tokens or RBAC behind: %v", rbac)
 	}

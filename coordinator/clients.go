@@ -10,8 +10,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
-	"github.com/mooring-dev/mooring/coordinator/internal/mirror"
-	"github.com/mooring-dev/mooring/coordinator/internal/slim"
+	"github.com/mooring-dev/mooring/internal/cluster/slim"
+	"github.com/mooring-dev/mooring/internal/informer"
 	"github.com/mooring-dev/mooring/internal/version"
 )
 
@@ -20,7 +20,7 @@ type clients struct {
 	kubernetes.Interface
 	dynamic   dynamic.Interface
 	sites     dynamic.ResourceInterface
-	slimNodes mirror.Client[*corev1.NodeList]
+	slimNodes informer.Client[*corev1.NodeList]
 }
 
 func newClients(config *rest.Config, qps float32) (clients, error) {

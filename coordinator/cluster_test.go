@@ -26,8 +26,9 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
-	"github.com/mooring-dev/mooring/internal/sitetest"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
+	"github.com/mooring-dev/mooring/test/sitetest"
 )
 
 const (
@@ -81,7 +82,7 @@ func newCluster(t *testing.T) *cluster {
 			shared.err = shared.server.ApplyFile(ctx, "manifests/install.yaml")
 		}
 	})
-	lab.Must(t, shared.err)
+	expect.Must(t, shared.err)
 	c := &cluster{shared.server, t}
 	t.Cleanup(c.empty)
 	c.apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: cluster-info, namespace: kube-public},
@@ -92,15 +93,15 @@ func newCluster(t *testing.T) *cluster {
 func (c *cluster) empty() {
 	ctx, now, all := context.WithoutCancel(c.t.Context()), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}, metav1.ListOptions{}
 	core := c.Client.CoreV1()
-	lab.Must(c.t, core.Nodes().DeleteCollection(ctx, now, all))
-	lab.Must(c.t, c.Client.CoordinationV1().Leases(namespace).DeleteCollection(ctx, now, all))
+	expect.Must(c.t, core.Nodes().DeleteCollection(ctx, now, all))
+	expect.Must(c.t, c.Client.CoordinationV1().Leases(namespace).DeleteCollection(ctx, now, all))
 	for _, ns := range []string{namespace, metav1.NamespaceSystem, metav1.NamespaceDefault} {
-		lab.Must(c.t, c.Client.AppsV1().DaemonSets(ns).DeleteCollection(ctx, now, all))
-		lab.Must(c.t, core.Pods(ns).DeleteCollection(ctx, now, all))
-		lab.Must(c.t, core.Events(ns).DeleteCollection(ctx, now, all))
+		expect.Must(c.t, c.Client.AppsV1().DaemonSets(ns).DeleteCollection(ctx, now, all))
+		expect.Must(c.t, core.Pods(ns).DeleteCollection(ctx, now, all))
+		expect.Must(c.t, core.Events(ns).DeleteCollection(ctx, now, all))
 		for _, name := range []string{api.ConfigName, api.StateName, "kube-proxy", "cilium-config"} {
 			if err := core.ConfigMaps(ns).Delete(ctx, name, now); !apierrors.IsNotFound(err) {
-				lab.Must(c.t, err)
+				expect.Must(c.t, err)
 			}
 		}
 	}
@@ -108,7 +109,7 @@ func (c *cluster) empty() {
 
 func (c *cluster) apply(manifest string) {
 	c.t.Helper()
-	lab.Must(c.t, c.Apply(c.t.Context(), strings.ReplaceAll(manifest, "\t", " ")))
+	expect.Must(c.t, c.Apply(c.t.Context(), strings.ReplaceAll(manifest, "\t", " ")))
 }
 
 func (c *cluster) configure(text string) {
@@ -160,7 +161,7 @@ func (c *cluster) addNodeWith(name, nodeLabels, reported string) {
 	}
 	node.Status.NodeInfo = corev1.NodeSystemInfo{BootID: "boot", OperatingSystem: "linux", Architecture: "amd64"}
 	_, err := c.Client.CoreV1().Nodes().Create(c.t.Context(), node, metav1.CreateOptions{})
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 }
 
 func (c *cluster) tryPatchNode(ctx context.Context, name, patch string) error {
@@ -173,7 +174,7 @@ func (c *cluster) tryPatchNode(ctx context.Context, name, patch string) error {
 
 func (c *cluster) label(name, edits string) {
 	c.t.Helper()
-	lab.Must(c.t, c.tryPatchNode(c.t.Context(), name, "metadata: {labels: {"+edits+"}}"))
+	expect.Must(c.t, c.tryPatchNode(c.t.Context(), name, "metadata: {labels: {"+edits+"}}"))
 }
 
 func factsPatch(f facts.Facts) string {
@@ -182,12 +183,12 @@ func factsPatch(f facts.Facts) string {
 
 func (c *cluster) report(name string, f facts.Facts) {
 	c.t.Helper()
-	lab.Must(c.t, c.tryPatchNode(c.t.Context(), name, factsPatch(f)))
+	expect.Must(c.t, c.tryPatchNode(c.t.Context(), name, factsPatch(f)))
 }
 
 func (c *cluster) awaitNode(name, what string, passes func(*corev1.Node) bool) (node *corev1.Node) {
 	c.t.Helper()
-	lab.Eventually(c.t, name+" to have "+what, func(ctx context.Context) (err error) {
+	expect.Eventually(c.t, name+" to have "+what, func(ctx context.Context) (err error) {
 		if node, err = c.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}); err == nil && !passes(node) {
 			return fmt.Errorf("it has %v and %v", labels.Set(node.Labels), node.Annotations)
 		}
@@ -212,7 +213,7 @@ func (c *cluster) awaitProxy(name, site string, reason api.Reason, managed bool)
 
 func (c *cluster) awaitDaemonSet(site, what string, passes func(*appsv1.DaemonSet) bool) (ds *appsv1.DaemonSet) {
 	c.t.Helper()
-	lab.Eventually(c.t, "the DaemonSet of "+site+" to "+what, func(ctx context.Context) (err error) {
+	expect.Eventually(c.t, "the DaemonSet of "+site+" to "+what, func(ctx context.Context) (err error) {
 		if ds, err = c.Client.AppsV1().DaemonSets(namespace).Get(ctx, api.DaemonSetName(site), metav1.GetOptions{}); err == nil && !passes(ds) {
 			return fmt.Errorf("it is %v", ds)
 		}
@@ -224,7 +225,7 @@ func (c *cluster) awaitDaemonSet(site, what string, passes func(*appsv1.DaemonSe
 // awaitEvent returns the one Event of this reason about the object.
 func awaitEvent[Reason ~string](c *cluster, object string, reason Reason) (event corev1.Event) {
 	c.t.Helper()
-	lab.Eventually(c.t, fmt.Sprintf("one %s Event about %s", reason, object), func(ctx context.Context) error {
+	expect.Eventually(c.t, fmt.Sprintf("one %s Event about %s", reason, object), func(ctx context.Context) error {
 		list, err := c.Client.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: fmt.Sprintf("involvedObject.name=%s,reason=%s", object, reason)})
 		if err != nil {
 			return err
@@ -257,7 +258,7 @@ func (c *cluster) noWritesSince(mark lab.Mark) func(context.Context) error {
 func (c *cluster) settle() lab.Mark {
 	c.t.Helper()
 	mark, since := c.Mark(), time.Now()
-	lab.Eventually(c.t, "the writes to end", func(ctx context.Context) error {
+	expect.Eventually(c.t, "the writes to end", func(ctx context.Context) error {
 		if err := c.noWritesSince(mark)(ctx); err != nil {
 			mark, since = c.Mark(), time.Now()
 			return err

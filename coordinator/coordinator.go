@@ -16,11 +16,11 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/state"
-	"github.com/mooring-dev/mooring/coordinator/internal/ledger"
 	"github.com/mooring-dev/mooring/coordinator/internal/metrics"
-	"github.com/mooring-dev/mooring/coordinator/internal/plan"
 	"github.com/mooring-dev/mooring/internal/connect"
 	"github.com/mooring-dev/mooring/internal/imageref"
+	"github.com/mooring-dev/mooring/internal/plan"
+	"github.com/mooring-dev/mooring/internal/plan/tracker"
 	"github.com/mooring-dev/mooring/internal/version"
 )
 
@@ -57,7 +57,7 @@ type coordinator struct {
 	conn     *connect.Connection
 	clients  clients
 	fence    *fence
-	ledger   *ledger.Ledger
+	ledger   *tracker.Ledger
 	resolver *resolver
 	metrics  *metrics.Metrics
 	// leader is nil on a standby.
@@ -78,7 +78,7 @@ func Run(ctx context.Context, opts Options) error {
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 
-	c := &coordinator{Options: opts, fence: &fence{}, ledger: ledger.New()}
+	c := &coordinator{Options: opts, fence: &fence{}, ledger: tracker.New()}
 	c.metrics = metrics.New(clusterReport{c.ledger, c})
 	var ready atomic.Pointer[resolver]
 	if opts.Listener != nil {
@@ -130,7 +130,7 @@ func (c *coordinator) connect(ctx context.Context) (err error) {
 
 // clusterReport gives the metrics what they read.
 type clusterReport struct {
-	*ledger.Ledger
+	*tracker.Ledger
 	c *coordinator
 }
 

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/record/util"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/coordinator/internal/plan"
+	"github.com/mooring-dev/mooring/internal/plan"
 )
 
 const (

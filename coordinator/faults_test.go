@@ -26,7 +26,7 @@ import (
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/coordinator"
 	"github.com/mooring-dev/mooring/coordinator/internal/faultproxy"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 var (
@@ -60,7 +60,7 @@ func disturbances() []disturbance {
 			}
 			return fault{LoseReply: true}
 		}},
-		{name: "the API server restarts", midway: func(s *story) { lab.Must(s.t, s.Restart(s.t.Context())) }},
+		{name: "the API server restarts", midway: func(s *story) { expect.Must(s.t, s.Restart(s.t.Context())) }},
 		{name: "a third of the requests fail", decide: func(_ request, random *rand.Rand, _ func()) fault {
 			faults := [12]fault{{Status: http.StatusTooManyRequests}, {Status: http.StatusInternalServerError}, {Status: http.StatusInternalServerError}, {LoseReply: true}}
 			return faults[random.IntN(len(faults))]
@@ -162,7 +162,7 @@ func tellThrough(t *testing.T, d disturbance, seed uint64, want string) (ending 
 	if want == "" {
 		s.settle()
 	}
-	lab.Eventually(t, "the ending of the undisturbed run", func(context.Context) error {
+	expect.Eventually(t, "the ending of the undisturbed run", func(context.Context) error {
 		if ending = s.ending(); want != "" && ending != want {
 			return errors.New(cmp.Diff(want, ending))
 		}
@@ -218,7 +218,7 @@ func TestALeaderThatWasPausedUndoesNothingAndExits(t *testing.T) {
 	frozen.Store(true)
 
 	c.configure("roles: [{name: new, selector: {}}]")
-	lab.Must(t, c.expireLease(t.Context()))
+	expect.Must(t, c.expireLease(t.Context()))
 	c.lead()
 	c.awaitLabels("n", "role/new")
 	if status := resume(); status != http.StatusConflict {
@@ -239,7 +239,7 @@ func TestAWriteNeverLandsOnAnotherObjectOfTheSameName(t *testing.T) {
 			c.start(coordinator.Options{Kubeconfig: c.kubeconfig(faults)})
 			c.addNodeWith("n", "pool=old", "")
 			<-held
-			lab.Must(t, c.Client.CoreV1().Nodes().Delete(t.Context(), "n", metav1.DeleteOptions{}))
+			expect.Must(t, c.Client.CoreV1().Nodes().Delete(t.Context(), "n", metav1.DeleteOptions{}))
 			if recreate {
 				c.addNodeWith("n", "pool=new", "")
 			}
@@ -280,9 +280,9 @@ func TestReadinessWaitsForTheCRDAndTheAPIServer(t *testing.T) {
 	c := newCluster(t)
 	const crd = "manifests/chart/crds/mooring.dev_sites.yaml"
 	manifest, err := os.ReadFile(c.Checkout(crd))
-	lab.Must(t, err)
-	lab.Must(t, c.Delete(t.Context(), string(manifest)))
-	lab.Eventually(t, "the CRD to go", func(ctx context.Context) error {
+	expect.Must(t, err)
+	expect.Must(t, c.Delete(t.Context(), string(manifest)))
+	expect.Eventually(t, "the CRD to go", func(ctx context.Context) error {
 		if _, err := c.Dynamic.Resource(v1alpha1.SiteResource).List(ctx, metav1.ListOptions{}); !apierrors.IsNotFound(err) {
 			return fmt.Errorf("listing Sites gives the error %w", err)
 		}
@@ -300,9 +300,9 @@ func TestReadinessWaitsForTheCRDAndTheAPIServer(t *testing.T) {
 	})})
 	r.await("/readyz", http.StatusServiceUnavailable, "is the CRD installed?")
 	r.await("/healthz", http.StatusOK, "ok")
-	lab.Consistently(t, "no writes without the CRD", lull, c.noWritesSince(start))
+	expect.Consistently(t, "no writes without the CRD", lull, c.noWritesSince(start))
 
-	lab.Must(t, c.ApplyFile(t.Context(), crd))
+	expect.Must(t, c.ApplyFile(t.Context(), crd))
 	c.site("a")
 	r.await("/readyz", http.StatusOK, "ok")
 	c.awaitProxy("n", "a", api.ReasonManaged, true)
@@ -319,8 +319,8 @@ func rotateToken(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "token")
 	issue := func() string {
 		config, err := c.ServiceAccountConfig(t.Context(), namespace, api.CoordinatorName)
-		lab.Must(t, err)
-		lab.Must(t, os.WriteFile(file, []byte(config.BearerToken), 0o600))
+		expect.Must(t, err)
+		expect.Must(t, os.WriteFile(file, []byte(config.BearerToken), 0o600))
 		return "Bearer " + config.BearerToken
 	}
 	first := issue()
@@ -334,15 +334,15 @@ func rotateToken(t *testing.T) {
 		return fault{}
 	})
 	kubeconfig, err := clientcmd.LoadFromFile(path)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	for _, user := range kubeconfig.AuthInfos {
 		user.Token, user.TokenFile = "", file
 	}
-	lab.Must(t, clientcmd.WriteToFile(*kubeconfig, path))
+	expect.Must(t, clientcmd.WriteToFile(*kubeconfig, path))
 	c.start(coordinator.Options{Kubeconfig: path}).awaitMetric("mooring_leader 1")
 
 	issue()
-	lab.Eventually(t, "the new token to be used", func(context.Context) error {
+	expect.Eventually(t, "the new token to be used", func(context.Context) error {
 		if !rotated.Load() {
 			return errors.New("only the old one is")
 		}

@@ -13,7 +13,8 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/coordinator/internal/faultproxy"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 func TestTheFenceStopsAFrozenLeadersWrites(t *testing.T) {
@@ -23,7 +24,7 @@ func TestTheFenceStopsAFrozenLeadersWrites(t *testing.T) {
 	client := &http.Client{Transport: f.guard(server.Client().Transport)}
 	passes := func(method string) bool {
 		req, err := http.NewRequestWithContext(t.Context(), method, server.URL, strings.NewReader("{}"))
-		lab.Must(t, err)
+		expect.Must(t, err)
 		resp, err := client.Do(req)
 		return err == nil && resp.Body.Close() == nil
 	}
@@ -51,23 +52,23 @@ func TestPollsRideOutAContraryAnswer(t *testing.T) {
 		}
 		return faultproxy.Fault{}
 	})
-	lab.Must(t, err)
+	expect.Must(t, err)
 	defer proxy.Close()
 	direct, err := newClients(server.Config, 0)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	proxied, err := newClients(proxy.Config(""), 0)
-	lab.Must(t, err)
+	expect.Must(t, err)
 
 	for _, cm := range [][3]string{{"kube-system", "kube-proxy", "old"}, {"kube-public", "cluster-info", "new"}} {
-		lab.Must(t, server.Apply(t.Context(), fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: %s, name: %s},
+		expect.Must(t, server.Apply(t.Context(), fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: %s, name: %s},
   data: {kubeconfig: "clusters: [{cluster: {server: 'https://%s.invalid'}}]"}}`, cm[0], cm[1], cm[2])))
 	}
 	var answering string
 	p := &poller{clients: proxied, sources: newSources(direct, api.DefaultNamespace), answers: func(_ context.Context, s state.APIServer) bool {
 		return strings.Contains(answering, strings.TrimSuffix(s.Host(), ".invalid"))
 	}}
-	lab.Must(t, p.sources.kubeProxy.Load(t.Context()))
-	lab.Must(t, p.sources.clusterInfo.Load(t.Context()))
+	expect.Must(t, p.sources.kubeProxy.Load(t.Context()))
+	expect.Must(t, p.sources.clusterInfo.Load(t.Context()))
 
 	for i, step := range []struct {
 		version, answering string

@@ -18,8 +18,9 @@ import (
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/coordinator"
 	"github.com/mooring-dev/mooring/coordinator/internal/faultproxy"
-	"github.com/mooring-dev/mooring/internal/sitetest"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
+	"github.com/mooring-dev/mooring/test/sitetest"
 )
 
 func TestOnePatchANodeAndThenSilence(t *testing.T) {
@@ -51,24 +52,24 @@ func TestOnePatchANodeAndThenSilence(t *testing.T) {
 	quiet := c.settle()
 
 	writes, err := c.writes(t.Context(), start)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	if patches := writes.To("nodes").Where(func(r lab.Request) bool { return r.Subresource == "" }); len(patches) != 3 {
 		t.Errorf("want one patch for each node that changes: %v", patches)
 	}
 
 	// Neither a kubelet's heartbeat, nor a failover, nor a restart writes anything, Events included.
 	_, err = c.Client.CoreV1().Nodes().PatchStatus(t.Context(), "full", []byte(`{"status":{"conditions":[{"type":"Ready","status":"True"}]}}`))
-	lab.Must(t, err)
+	expect.Must(t, err)
 	if metrics := standby.await("/metrics", http.StatusOK, "mooring_leader 0"); strings.Contains(metrics, "mooring_nodes{") {
 		t.Error("a standby reports nodes, which doubles every sum")
 	}
 	standby.await("/readyz", http.StatusOK, "ok")
 	first.stop()
 	standby.awaitMetric(`mooring_nodes{reason="Managed",site="a"} 1`)
-	lab.Consistently(t, "no writes after a failover", lull, c.noWritesSince(quiet))
+	expect.Consistently(t, "no writes after a failover", lull, c.noWritesSince(quiet))
 	standby.stop()
 	c.lead()
-	lab.Consistently(t, "no writes after a restart", lull, c.noWritesSince(quiet))
+	expect.Consistently(t, "no writes after a restart", lull, c.noWritesSince(quiet))
 }
 
 func TestTheLastGoodConfigStaysInEffect(t *testing.T) {
@@ -99,7 +100,7 @@ func TestTheLastGoodConfigStaysInEffect(t *testing.T) {
 	stillServes("under-a-broken-config")
 	awaitEvent(c, api.ConfigName, api.ConfigRefused) // still one
 
-	lab.Must(t, c.Client.CoreV1().ConfigMaps(namespace).Delete(t.Context(), api.ConfigName, metav1.DeleteOptions{}))
+	expect.Must(t, c.Client.CoreV1().ConfigMaps(namespace).Delete(t.Context(), api.ConfigName, metav1.DeleteOptions{}))
 	stillServes("under-no-config")
 
 	c.configure("syncLabels: [{regexp: '('}]")
@@ -164,7 +165,7 @@ func TestAFailingNodeIsRetriedAndDelaysNoOther(t *testing.T) {
 		return faultproxy.Fault{}
 	})})
 	c.addNodeWith("failing", "pool=a", "")
-	lab.Eventually(t, "several attempts", func(context.Context) error {
+	expect.Eventually(t, "several attempts", func(context.Context) error {
 		if attempts.Load() < 5 {
 			return errors.New("too few")
 		}
@@ -206,7 +207,7 @@ func TestHostileFactsAffectNoOtherNode(t *testing.T) {
 		c.awaitLabels("looping", fmt.Sprint("count=", i))
 	}
 	writes, err := c.writes(t.Context(), start)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	writes = writes.To("nodes").Where(func(r lab.Request) bool { return r.Name == "looping" && r.Subresource == "" })
 	if took := writes[len(writes)-1].Time.Sub(writes[0].Time); len(writes) < rewrites || took.Seconds() < 2.5 {
 		t.Errorf("%d writes in %v, though the limit is 10 at once and then one a second", len(writes), took)

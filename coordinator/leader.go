@@ -14,8 +14,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
-	"github.com/mooring-dev/mooring/coordinator/internal/plan"
 	"github.com/mooring-dev/mooring/coordinator/internal/work"
+	"github.com/mooring-dev/mooring/internal/plan"
 )
 
 const (

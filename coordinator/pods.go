@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/coordinator/internal/mirror"
-	"github.com/mooring-dev/mooring/coordinator/internal/plan"
+	"github.com/mooring-dev/mooring/internal/informer"
+	"github.com/mooring-dev/mooring/internal/plan"
 )
 
 // podSet is some of a cluster's pods. Mooring never reads them all.
@@ -36,9 +36,9 @@ func podSets(view *plan.View) []podSet {
 	return sets
 }
 
-func (s podSet) mirror(c clients, ownNamespace string) *mirror.Mirror[plan.Pod] {
-	source := mirror.Source{Name: fmt.Sprintf("Pods labelled %s", s.selector), Labels: s.selector}
-	return mirror.New(source, c.CoreV1().Pods(s.namespace), func(pod *corev1.Pod) *plan.Pod { return plan.PodFrom(pod, ownNamespace) })
+func (s podSet) mirror(c clients, ownNamespace string) *informer.Mirror[plan.Pod] {
+	source := informer.Source{Name: fmt.Sprintf("Pods labelled %s", s.selector), Labels: s.selector}
+	return informer.New(source, c.CoreV1().Pods(s.namespace), func(pod *corev1.Pod) *plan.Pod { return plan.PodFrom(pod, ownNamespace) })
 }
 
 // podWatches starts and stops pod mirrors as foreign DaemonSets come and go.
@@ -52,7 +52,7 @@ type podWatches struct {
 }
 
 type podWatch struct {
-	*mirror.Mirror[plan.Pod]
+	*informer.Mirror[plan.Pod]
 	stop context.CancelFunc
 }
 

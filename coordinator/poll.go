@@ -14,7 +14,7 @@ import (
 	apiversion "k8s.io/apimachinery/pkg/version"
 
 	"github.com/mooring-dev/mooring/api/state"
-	"github.com/mooring-dev/mooring/coordinator/internal/plan"
+	"github.com/mooring-dev/mooring/internal/plan"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/coordinator"
 	"github.com/mooring-dev/mooring/coordinator/internal/faultproxy"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 // replica is a coordinator that runs in this process, with the shipped permissions.
@@ -33,15 +33,15 @@ type replica struct {
 func (c *cluster) kubeconfig(faults func(faultproxy.Request) faultproxy.Fault) string {
 	c.t.Helper()
 	config, err := c.ServiceAccountConfig(c.t.Context(), namespace, api.CoordinatorName)
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 	if faults != nil {
 		proxy, err := faultproxy.Start(c.Config, faults)
-		lab.Must(c.t, err)
+		expect.Must(c.t, err)
 		c.t.Cleanup(proxy.Close)
 		config = proxy.Config(config.BearerToken)
 	}
 	path, err := c.WriteKubeconfig(config)
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 	return path
 }
 
@@ -53,7 +53,7 @@ func (c *cluster) start(opts coordinator.Options) *replica {
 	}
 	var err error
 	opts.Listener, err = net.Listen("tcp", "127.0.0.1:0")
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 	opts.LogLevel = cmp.Or(opts.LogLevel, &slog.LevelVar{})
 	opts.Log = slog.New(slog.NewTextHandler(c.t.Output(), &slog.HandlerOptions{Level: opts.LogLevel}))
 	ctx, cancel := context.WithCancel(c.t.Context())
@@ -102,7 +102,7 @@ func (r *replica) get(ctx context.Context, path string) (int, string, error) {
 
 func (r *replica) await(path string, status int, text string) (body string) {
 	r.c.t.Helper()
-	lab.Eventually(r.c.t, fmt.Sprintf("%s to answer %d with %q", path, status, text), func(ctx context.Context) (err error) {
+	expect.Eventually(r.c.t, fmt.Sprintf("%s to answer %d with %q", path, status, text), func(ctx context.Context) (err error) {
 		var got int
 		if got, body, err = r.get(ctx, path); err == nil && (got != status || !strings.Contains(body, text)) {
 			return fmt.Errorf("it answers %d:\n%s", got, body)

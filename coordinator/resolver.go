@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/coordinator/internal/plan"
 	"github.com/mooring-dev/mooring/internal/logging"
+	"github.com/mooring-dev/mooring/internal/plan"
 )
 
 // Each new View plans every node. So that a burst of changes shares one, the next

@@ -19,8 +19,9 @@ import (
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/coordinator"
-	"github.com/mooring-dev/mooring/internal/sitetest"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
+	"github.com/mooring-dev/mooring/test/sitetest"
 )
 
 func TestTheSchemaRefusesBadSites(t *testing.T) {
@@ -64,7 +65,7 @@ func TestTheDaemonSetIsPutBackUnlessPaused(t *testing.T) {
 	edit := func(patch string) {
 		t.Helper()
 		_, err := client.Patch(t.Context(), first.Name, types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{})
-		lab.Must(t, err)
+		expect.Must(t, err)
 	}
 	const byHand = `{"metadata":{"labels":{"app.kubernetes.io/managed-by":null,"team":"x"}},
 		"spec":{"template":{"spec":{"hostPID":true,"containers":[{"name":"kube-proxy","image":"by/hand"}]}}}}`
@@ -73,19 +74,19 @@ func TestTheDaemonSetIsPutBackUnlessPaused(t *testing.T) {
 	if ds := c.awaitDaemonSet(name, "be put back", asFirst); ds.Labels["team"] != "x" {
 		t.Error("somebody's label went")
 	}
-	lab.Must(t, client.Delete(t.Context(), first.Name, metav1.DeleteOptions{}))
+	expect.Must(t, client.Delete(t.Context(), first.Name, metav1.DeleteOptions{}))
 	c.awaitDaemonSet(name, "be made again", asFirst)
 
 	site.Patch(`metadata: {annotations: {mooring.dev/paused: "true"}}`)
 	paused := c.settle()
 	edit(byHand)
-	lab.Consistently(t, "no writes while paused", lull, c.noWritesSince(paused))
+	expect.Consistently(t, "no writes while paused", lull, c.noWritesSince(paused))
 	site.Patch(`metadata: {annotations: {mooring.dev/paused: null}}`)
 	c.awaitDaemonSet(name, "be put back", asFirst)
 
 	quiet := c.settle()
 	edit(`{"spec":{"template":{"metadata":{"annotations":{"kubectl.kubernetes.io/restartedAt":"now"}}}}}`)
-	lab.Consistently(t, "a rollout restart to stand", lull, c.noWritesSince(quiet))
+	expect.Consistently(t, "a rollout restart to stand", lull, c.noWritesSince(quiet))
 }
 
 func TestABadSiteSaysWhyAndLabelsNoNode(t *testing.T) {
@@ -122,7 +123,7 @@ func TestABadSiteSaysWhyAndLabelsNoNode(t *testing.T) {
 	quiet := c.settle()
 	r.stop()
 	c.lead()
-	lab.Consistently(t, "no other writes", lull, func(ctx context.Context) error {
+	expect.Consistently(t, "no other writes", lull, func(ctx context.Context) error {
 		writes, err := c.writes(ctx, quiet)
 		if writes = writes.Where(func(r lab.Request) bool { return r.Code != http.StatusUnprocessableEntity }); len(writes) > 0 {
 			return fmt.Errorf("the coordinator wrote: %v", writes)
@@ -147,7 +148,7 @@ func TestImageAndAddressFollowTheCluster(t *testing.T) {
 		c.awaitDaemonSet("a", "use them", func(ds *appsv1.DaemonSet) bool {
 			return ds.Spec.Template.Spec.Containers[0].Image == image && strings.Contains(ds.Spec.Template.Annotations["mooring.dev/kubeconfig"], server)
 		})
-		lab.Eventually(t, "the address to be published", func(ctx context.Context) error {
+		expect.Eventually(t, "the address to be published", func(ctx context.Context) error {
 			cm, err := c.Client.CoreV1().ConfigMaps(namespace).Get(ctx, api.StateName, metav1.GetOptions{})
 			if err != nil {
 				return err
@@ -174,7 +175,7 @@ func TestOtherProxiesAreFoundInAnyNamespace(t *testing.T) {
 	site := c.site("a")
 	c.apply(providerProxy("default", "clone", "any/image"))
 	clone, err := c.Client.AppsV1().DaemonSets("default").Get(t.Context(), "clone", metav1.GetOptions{})
-	lab.Must(t, err)
+	expect.Must(t, err)
 	const runs = `containers: [{name: c, image: any/image, command: [kube-proxy]}]`
 	c.apply(fmt.Sprintf(`
 {apiVersion: v1, kind: Pod, spec: {nodeName: lingering, %[1]s}, metadata: {namespace: default, name: lingering, labels: {app: clone},
@@ -215,10 +216,10 @@ func TestOtherProxiesAreFoundInAnyNamespace(t *testing.T) {
 	pods := c.Client.CoreV1().Pods("default")
 	_, err = pods.Patch(t.Context(), "lingering", types.MergePatchType,
 		[]byte(`{"status":{"containerStatuses":[{"name":"c","state":{"waiting":{"reason":"ImagePullBackOff"}}}]}}`), metav1.PatchOptions{}, "status")
-	lab.Must(t, err)
+	expect.Must(t, err)
 	site.AwaitCondition(v1alpha1.ConditionProviderFailing, v1alpha1.ReasonPodCannotStart)
 	c.awaitProxy("lingering", "a", api.ReasonProviderDaemonSet, false)
-	lab.Must(t, pods.Delete(t.Context(), "lingering", metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
+	expect.Must(t, pods.Delete(t.Context(), "lingering", metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
 	c.awaitProxy("lingering", "a", api.ReasonManaged, true)
 }
 
@@ -243,12 +244,12 @@ func TestTheBrakeOutlastsARestart(t *testing.T) {
 	quiet := c.settle()
 	r.stop()
 	c.start(off).awaitMetric(`mooring_nodes{reason="Held",site="a"} 4`)
-	lab.Consistently(t, "a restart to release nothing", lull, c.noWritesSince(quiet))
+	expect.Consistently(t, "a restart to release nothing", lull, c.noWritesSince(quiet))
 
 	site.Approve(brake.ID)
 	site.AwaitCounts(sitetest.Counts{Nodes: 4})
 	c.awaitProxy("n0", "a", api.ReasonDisabled, false)
-	lab.Eventually(t, "the DaemonSet to go", func(ctx context.Context) error {
+	expect.Eventually(t, "the DaemonSet to go", func(ctx context.Context) error {
 		if _, err := c.Client.AppsV1().DaemonSets(namespace).Get(ctx, api.DaemonSetName("a"), metav1.GetOptions{}); err == nil {
 			return errors.New("it is there")
 		}
@@ -261,7 +262,7 @@ func TestTheConditionAndTheGate(t *testing.T) {
 	site := c.site("a")
 	c.lead()
 	c.addNode("n", "where=a")
-	lab.Must(t, c.tryPatchNode(t.Context(), "n", "spec: {taints: [{key: "+api.TaintServicesNotReady+", effect: NoSchedule}]}"))
+	expect.Must(t, c.tryPatchNode(t.Context(), "n", "spec: {taints: [{key: "+api.TaintServicesNotReady+", effect: NoSchedule}]}"))
 	reach := func(status corev1.ConditionStatus, cause api.Cause) *corev1.Node {
 		t.Helper()
 		return c.awaitNode("n", "the condition "+string(cause), func(n *corev1.Node) bool {
@@ -279,7 +280,7 @@ func TestTheConditionAndTheGate(t *testing.T) {
 	c.apply(`{apiVersion: v1, kind: Pod, metadata: {namespace: mooring-system, name: agent, labels: {app.kubernetes.io/name: mooring-agent}},
 		spec: {nodeName: "n", containers: [{name: agent, image: any/image}]}}`)
 	_, err := c.Client.CoreV1().Pods(namespace).Patch(t.Context(), "agent", types.MergePatchType, []byte(`{"status":{"phase":"Running"}}`), metav1.PatchOptions{}, "status")
-	lab.Must(t, err)
+	expect.Must(t, err)
 	reach(corev1.ConditionUnknown, api.CauseNotChecked)
 
 	checked(api.CauseLocalFirewall)

@@ -16,8 +16,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
-	"github.com/mooring-dev/mooring/coordinator/internal/mirror"
-	"github.com/mooring-dev/mooring/coordinator/internal/plan"
+	"github.com/mooring-dev/mooring/internal/informer"
+	"github.com/mooring-dev/mooring/internal/plan"
 )
 
 const (
@@ -39,47 +39,47 @@ type source interface {
 type sources struct {
 	namespace string
 
-	nodes       *mirror.Mirror[plan.Node]
-	sites       *mirror.Mirror[plan.Site]
-	daemonSets  *mirror.Mirror[plan.DaemonSet]
-	config      *mirror.Mirror[corev1.ConfigMap]
-	state       *mirror.Mirror[corev1.ConfigMap]
-	cilium      *mirror.Mirror[plan.Cilium]
-	kubeProxy   *mirror.Mirror[state.APIServer]
-	clusterInfo *mirror.Mirror[state.APIServer]
-	clusterIPs  *mirror.Mirror[[]netip.Addr]
-	endpoints   *mirror.Mirror[[]string]
+	nodes       *informer.Mirror[plan.Node]
+	sites       *informer.Mirror[plan.Site]
+	daemonSets  *informer.Mirror[plan.DaemonSet]
+	config      *informer.Mirror[corev1.ConfigMap]
+	state       *informer.Mirror[corev1.ConfigMap]
+	cilium      *informer.Mirror[plan.Cilium]
+	kubeProxy   *informer.Mirror[state.APIServer]
+	clusterInfo *informer.Mirror[state.APIServer]
+	clusterIPs  *informer.Mirror[[]netip.Addr]
+	endpoints   *informer.Mirror[[]string]
 }
 
 func newSources(c clients, namespace string) *sources {
 	core := c.CoreV1()
-	named := func(kind, namespace, name string) mirror.Source {
-		return mirror.Source{Name: kind + " " + cmp.Or(namespace, "*") + "/" + name, Fields: metav1.ObjectNameField + "=" + name}
+	named := func(kind, namespace, name string) informer.Source {
+		return informer.Source{Name: kind + " " + cmp.Or(namespace, "*") + "/" + name, Fields: metav1.ObjectNameField + "=" + name}
 	}
-	own := func(name string) *mirror.Mirror[corev1.ConfigMap] {
-		return mirror.New(named("ConfigMap", namespace, name), core.ConfigMaps(namespace), func(cm *corev1.ConfigMap) *corev1.ConfigMap { return cm })
+	own := func(name string) *informer.Mirror[corev1.ConfigMap] {
+		return informer.New(named("ConfigMap", namespace, name), core.ConfigMaps(namespace), func(cm *corev1.ConfigMap) *corev1.ConfigMap { return cm })
 	}
-	address := func(namespace, name string, source state.Source) *mirror.Mirror[state.APIServer] {
-		return mirror.New(named("ConfigMap", namespace, name), core.ConfigMaps(namespace), func(cm *corev1.ConfigMap) *state.APIServer {
+	address := func(namespace, name string, source state.Source) *informer.Mirror[state.APIServer] {
+		return informer.New(named("ConfigMap", namespace, name), core.ConfigMaps(namespace), func(cm *corev1.ConfigMap) *state.APIServer {
 			return new(plan.AddressFrom(cm, source))
 		})
 	}
 	return &sources{
 		namespace: namespace,
-		nodes:     mirror.New(mirror.Source{Name: "Nodes"}, c.slimNodes, plan.NodeFrom),
-		sites:     mirror.New(mirror.Source{Name: "Sites (is the CRD installed?)"}, c.sites, plan.SiteFrom),
-		daemonSets: mirror.New(mirror.Source{Name: "DaemonSets"}, c.AppsV1().DaemonSets(metav1.NamespaceAll), func(ds *appsv1.DaemonSet) *plan.DaemonSet {
+		nodes:     informer.New(informer.Source{Name: "Nodes"}, c.slimNodes, plan.NodeFrom),
+		sites:     informer.New(informer.Source{Name: "Sites (is the CRD installed?)"}, c.sites, plan.SiteFrom),
+		daemonSets: informer.New(informer.Source{Name: "DaemonSets"}, c.AppsV1().DaemonSets(metav1.NamespaceAll), func(ds *appsv1.DaemonSet) *plan.DaemonSet {
 			return plan.DaemonSetFrom(ds, namespace)
 		}),
 		config: own(api.ConfigName),
 		state:  own(api.StateName),
-		cilium: mirror.New(named("ConfigMap", metav1.NamespaceAll, ciliumConfigMap), core.ConfigMaps(metav1.NamespaceAll), func(cm *corev1.ConfigMap) *plan.Cilium {
+		cilium: informer.New(named("ConfigMap", metav1.NamespaceAll, ciliumConfigMap), core.ConfigMaps(metav1.NamespaceAll), func(cm *corev1.ConfigMap) *plan.Cilium {
 			return &plan.Cilium{Namespace: cm.Namespace, Value: cm.Data[plan.CiliumSetting]}
 		}),
 		kubeProxy:   address(metav1.NamespaceSystem, kubeProxyConfigMap, state.SourceKubeProxyConfig),
 		clusterInfo: address(metav1.NamespacePublic, clusterInfoConfigMap, state.SourceClusterInfo),
-		clusterIPs:  mirror.New(named("Service", metav1.NamespaceDefault, apiService), core.Services(metav1.NamespaceDefault), clusterIPsOf),
-		endpoints: mirror.New(named("EndpointSlice", metav1.NamespaceDefault, apiService),
+		clusterIPs:  informer.New(named("Service", metav1.NamespaceDefault, apiService), core.Services(metav1.NamespaceDefault), clusterIPsOf),
+		endpoints: informer.New(named("EndpointSlice", metav1.NamespaceDefault, apiService),
 			c.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault), endpointURLs),
 	}
 }
@@ -114,7 +114,7 @@ func (s *sources) addresses() plan.Addresses {
 }
 
 // only returns the value of a mirror of one named object, or zero.
-func only[T any](m *mirror.Mirror[T]) (value T) {
+func only[T any](m *informer.Mirror[T]) (value T) {
 	for _, item := range m.List() {
 		value = *item
 	}
@@ -122,7 +122,7 @@ func only[T any](m *mirror.Mirror[T]) (value T) {
 }
 
 // onDifference calls changed unless all that changed was trimmed away.
-func onDifference[T any](m *mirror.Mirror[T], changed func()) {
+func onDifference[T any](m *informer.Mirror[T], changed func()) {
 	m.OnChange = func(old, current *T) {
 		if old == nil || !reflect.DeepEqual(old, current) {
 			changed()

@@ -17,8 +17,8 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
-	"github.com/mooring-dev/mooring/internal/sitetest"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/sitetest"
 )
 
 // story is a Site move, a Site deletion and a handover, with a node that has gone silent beside them.
@@ -92,7 +92,7 @@ func (s *story) look(ctx context.Context) ([]corev1.Node, map[string]appsv1.Daem
 
 // tell makes the changes, calls midway while they are under way, and waits for the end.
 func (s *story) tell(midway func()) {
-	lab.Must(s.t, s.tryPatchNode(s.t.Context(), "silent", "metadata: {annotations: {"+api.AnnotationFacts+": null}}"))
+	expect.Must(s.t, s.tryPatchNode(s.t.Context(), "silent", "metadata: {annotations: {"+api.AnnotationFacts+": null}}"))
 	s.label("moves-0", "where: b")
 	s.label("moves-1", "where: b")
 	s.label("hands-over", "theirs: kube-proxy")
@@ -164,7 +164,7 @@ func (s *story) checkPromises() {
 func (s *story) ending() string {
 	s.t.Helper()
 	nodes, daemonSets, err := s.look(s.t.Context())
-	lab.Must(s.t, err)
+	expect.Must(s.t, err)
 	var end struct {
 		Nodes      []corev1.Node
 		DaemonSets map[string]appsv1.DaemonSetSpec
@@ -185,13 +185,13 @@ func (s *story) ending() string {
 	}
 	for _, site := range []*sitetest.Site{s.a, s.b} {
 		stored, err := site.Get(s.t.Context())
-		lab.Must(s.t, err)
+		expect.Must(s.t, err)
 		for i := range stored.Status.Conditions {
 			stored.Status.Conditions[i].LastTransitionTime = metav1.Time{}
 		}
 		end.Sites = append(end.Sites, stored.Status)
 	}
 	text, err := yaml.Marshal(end)
-	lab.Must(s.t, err)
+	expect.Must(s.t, err)
 	return string(text)
 }

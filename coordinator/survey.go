@@ -18,7 +18,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
-	"github.com/mooring-dev/mooring/coordinator/internal/plan"
+	"github.com/mooring-dev/mooring/internal/plan"
 	"github.com/mooring-dev/mooring/internal/survey"
 )
 

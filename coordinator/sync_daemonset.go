@@ -11,7 +11,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/coordinator/internal/metrics"
-	"github.com/mooring-dev/mooring/coordinator/internal/plan"
+	"github.com/mooring-dev/mooring/internal/plan"
 )
 
 // failuresBeforeRefusal is when a run of passing errors counts as a refusal, about

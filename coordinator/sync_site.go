@@ -14,7 +14,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/coordinator/internal/metrics"
-	"github.com/mooring-dev/mooring/coordinator/internal/plan"
+	"github.com/mooring-dev/mooring/internal/plan"
 )
 
 // syncSite applies a Site's plan, in an order that is safe to stop at any point.

@@ -10,7 +10,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/coordinator/internal/metrics"
-	"github.com/mooring-dev/mooring/coordinator/internal/plan"
+	"github.com/mooring-dev/mooring/internal/plan"
 )
 
 // syncState publishes mooring-state, and reports what that newly says of the config.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 const root = ".."
@@ -34,10 +34,10 @@ func readPages(t *testing.T) map[string]page {
 	pages := map[string]page{}
 	for _, pattern := range []string{"*.md", "docs/*.md"} {
 		names, err := filepath.Glob(filepath.Join(root, pattern))
-		lab.Must(t, err)
+		expect.Must(t, err)
 		for _, name := range names {
 			text, err := os.ReadFile(name)
-			lab.Must(t, err)
+			expect.Must(t, err)
 			path := strings.TrimPrefix(filepath.ToSlash(name), root+"/")
 			pages[path] = parsePage(path, string(text))
 		}

@@ -19,8 +19,9 @@ import (
 	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
-	"github.com/mooring-dev/mooring/lab"
 	"github.com/mooring-dev/mooring/manifests"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 var (
@@ -33,11 +34,11 @@ var (
 // an object, a kustomization, the spec of a Site, a config.yaml, or Helm values.
 func TestExamples(t *testing.T) {
 	if _, err := exec.LookPath("helm"); err != nil {
-		lab.Skip(t, "helm, which `make test` puts on the PATH")
+		expect.Skip(t, "helm, which `make test` puts on the PATH")
 	}
 	s := lab.NewAPIServer(t, lab.APIServerOptions{NoAudit: true})
-	lab.Must(t, s.Apply(t.Context(), manifests.Install()))
-	lab.Must(t, s.ApplyFile(t.Context(), "manifests/testdata/monitoring-crds.yaml"))
+	expect.Must(t, s.Apply(t.Context(), manifests.Install()))
+	expect.Must(t, s.ApplyFile(t.Context(), "manifests/testdata/monitoring-crds.yaml"))
 	r := reader{s, t.TempDir()}
 
 	examples := map[string]string{}
@@ -53,10 +54,10 @@ func TestExamples(t *testing.T) {
 		}
 	}
 	files, err := filepath.Glob(s.Checkout("manifests/examples/*.yaml"))
-	lab.Must(t, err)
+	expect.Must(t, err)
 	for _, name := range files {
 		text, err := os.ReadFile(name)
-		lab.Must(t, err)
+		expect.Must(t, err)
 		examples[name] = string(text)
 	}
 	if len(examples) == 0 {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 var (
@@ -50,7 +50,7 @@ func TestLinks(t *testing.T) {
 // Messages, alerts and comments send their readers to the manual too.
 func TestReferencesInSources(t *testing.T) {
 	pages := readPages(t)
-	lab.Must(t, fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
+	expect.Must(t, fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err

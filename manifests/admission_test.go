@@ -13,7 +13,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // The policies' messages. A refusal counts only if it is the expected one, and not RBAC's or an error in an expression.
@@ -74,15 +75,15 @@ func TestAgentChangesOnlyItsOwnFacts(t *testing.T) {
 				}
 			}
 			for body, want := range cases {
-				expect(t, fmt.Sprint(own, subresource, body), patch(t.Context(), agent, own, body, subresource...), want)
+				expectVerdict(t, fmt.Sprint(own, subresource, body), patch(t.Context(), agent, own, body, subresource...), want)
 			}
-			expect(t, fmt.Sprint("another node", subresource), patch(t.Context(), agent, other, facts, subresource...), notOwnNode)
+			expectVerdict(t, fmt.Sprint("another node", subresource), patch(t.Context(), agent, other, facts, subresource...), notOwnNode)
 		}
 	}
 
 	config, err := s.ServiceAccountConfig(t.Context(), api.DefaultNamespace, api.AgentName)
-	lab.Must(t, err)
-	expect(t, "a token of no pod", patch(t.Context(), clientFor(t, config), bare, setAnnotation(api.AnnotationFacts, `"new"`)), notOwnNode)
+	expect.Must(t, err)
+	expectVerdict(t, "a token of no pod", patch(t.Context(), clientFor(t, config), bare, setAnnotation(api.AnnotationFacts, `"new"`)), notOwnNode)
 }
 
 func TestKubeletCannotChangeOurKeys(t *testing.T) {
@@ -110,8 +111,8 @@ func TestKubeletCannotChangeOurKeys(t *testing.T) {
 			}
 		}
 		for body, want := range cases {
-			expect(t, name+body, patch(t.Context(), kubelet, name, body), want)
-			expect(t, name+"/status"+body, patch(t.Context(), kubelet, name, body, "status"), want)
+			expectVerdict(t, name+body, patch(t.Context(), kubelet, name, body), want)
+			expectVerdict(t, name+"/status"+body, patch(t.Context(), kubelet, name, body, "status"), want)
 		}
 	}
 
@@ -123,19 +124,19 @@ func TestKubeletCannotChangeOurKeys(t *testing.T) {
 		_, err := kubelet.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{DryRun: dryRun})
 		return err
 	}
-	expect(t, "registering bare", register(nil, nil), allowed)
-	expect(t, "registering with its own keys", register(map[string]string{"nodeGroup": "gpu"}, map[string]string{"a": "b"}), allowed)
+	expectVerdict(t, "registering bare", register(nil, nil), allowed)
+	expectVerdict(t, "registering with its own keys", register(map[string]string{"nodeGroup": "gpu"}, map[string]string{"a": "b"}), allowed)
 	for _, key := range reservedKeys {
-		expect(t, "registering with "+key, register(map[string]string{key: ""}, nil), reservedLabel)
+		expectVerdict(t, "registering with "+key, register(map[string]string{key: ""}, nil), reservedLabel)
 	}
 	for _, key := range reservedNotes {
-		expect(t, "registering with "+key, register(nil, map[string]string{key: "force"}), reservedNote)
+		expectVerdict(t, "registering with "+key, register(nil, map[string]string{key: "force"}), reservedNote)
 	}
 
 	config, err := s.ServiceAccountConfig(t.Context(), api.DefaultNamespace, api.CoordinatorName)
-	lab.Must(t, err)
-	expect(t, "the coordinator", patch(t.Context(), clientFor(t, config), "kubelet-full", setLabel(api.LabelSite, `"other"`)), allowed)
-	expect(t, "the operator", patch(t.Context(), s.Client, "kubelet-full", setAnnotation(api.AnnotationOverride, `"never"`)), allowed)
+	expect.Must(t, err)
+	expectVerdict(t, "the coordinator", patch(t.Context(), clientFor(t, config), "kubelet-full", setLabel(api.LabelSite, `"other"`)), allowed)
+	expectVerdict(t, "the operator", patch(t.Context(), s.Client, "kubelet-full", setAnnotation(api.AnnotationOverride, `"never"`)), allowed)
 }
 
 const null = "null"
@@ -167,7 +168,7 @@ func judge(err error, refusal string) error {
 	}
 }
 
-func expect(t *testing.T, what string, err error, refusal string) {
+func expectVerdict(t *testing.T, what string, err error, refusal string) {
 	t.Helper()
 	if err := judge(err, refusal); err != nil {
 		t.Errorf("%s: %v", what, err)
@@ -177,7 +178,7 @@ func expect(t *testing.T, what string, err error, refusal string) {
 // awaitRefusal waits until the API server has loaded a policy.
 func awaitRefusal(t *testing.T, refusal string, try func(context.Context) error) {
 	t.Helper()
-	lab.Eventually(t, "the policy to take effect", func(ctx context.Context) error { return judge(try(ctx), refusal) })
+	expect.Eventually(t, "the policy to take effect", func(ctx context.Context) error { return judge(try(ctx), refusal) })
 }
 
 func bareNode(name string) *corev1.Node {
@@ -203,9 +204,9 @@ func fullNode(name string) *corev1.Node {
 func createNode(t *testing.T, s *lab.APIServer, node *corev1.Node) string {
 	t.Helper()
 	_, err := s.Client.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
-	lab.Must(t, err)
+	expect.Must(t, err)
 	t.Cleanup(func() {
-		lab.Must(t, s.Client.CoreV1().Nodes().Delete(context.Background(), node.Name, metav1.DeleteOptions{}))
+		expect.Must(t, s.Client.CoreV1().Nodes().Delete(context.Background(), node.Name, metav1.DeleteOptions{}))
 	})
 	return node.Name
 }
@@ -216,16 +217,16 @@ func agentOn(t *testing.T, s *lab.APIServer, node string) kubernetes.Interface {
 	pod := shippedPod(t, s, api.AgentName)
 	pod.Spec.NodeName = node
 	pod, err := s.Client.CoreV1().Pods(api.DefaultNamespace).Create(t.Context(), pod, metav1.CreateOptions{})
-	lab.Must(t, err)
+	expect.Must(t, err)
 	config, err := s.PodConfig(t.Context(), pod)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	return clientFor(t, config)
 }
 
 func kubeletOn(t *testing.T, s *lab.APIServer, node string) kubernetes.Interface {
 	t.Helper()
 	config, err := s.KubeletConfig(node)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	return clientFor(t, config)
 }
 
@@ -244,14 +245,14 @@ metadata: {name: too-wide}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: too-wide}
 subjects: [{kind: ServiceAccount, name: mooring-agent, namespace: mooring-system}]`
 	await := func(want bool) {
-		lab.Must(t, lab.Wait(context.Background(), "RBAC to follow", func(ctx context.Context) error {
+		expect.Must(t, expect.Wait(context.Background(), "RBAC to follow", func(ctx context.Context) error {
 			return checkAccess(ctx, s, api.AgentName, "patch nodes/status", want)
 		}))
 	}
-	lab.Must(t, s.Apply(t.Context(), grant))
+	expect.Must(t, s.Apply(t.Context(), grant))
 	await(true)
 	t.Cleanup(func() {
-		lab.Must(t, s.Delete(context.Background(), grant))
+		expect.Must(t, s.Delete(context.Background(), grant))
 		await(false)
 	})
 }

@@ -7,15 +7,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 func TestAlerts(t *testing.T) {
 	const cases = "testdata/alerts_test.yaml"
 	rules, err := os.ReadFile("chart/monitoring/alerts.yaml")
-	lab.Must(t, err)
+	expect.Must(t, err)
 	tested, err := os.ReadFile(cases)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	for _, match := range regexp.MustCompile(`- alert: (\w+)`).FindAllStringSubmatch(string(rules), -1) {
 		name := match[1]
 		if !strings.Contains(string(tested), "- alertname: "+name+"\n") {
@@ -28,7 +28,7 @@ func TestAlerts(t *testing.T) {
 	}
 
 	if _, err := exec.LookPath("promtool"); err != nil {
-		lab.Skip(t, "promtool, of the package prometheus")
+		expect.Skip(t, "promtool, of the package prometheus")
 	}
 	if out, err := exec.CommandContext(t.Context(), "promtool", "test", "rules", cases).CombinedOutput(); err != nil {
 		t.Errorf("promtool: %v\n%s", err, out)

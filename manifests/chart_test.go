@@ -22,8 +22,9 @@ import (
 	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
-	"github.com/mooring-dev/mooring/lab"
 	"github.com/mooring-dev/mooring/manifests"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // objects maps "Kind/name" to an object as JSON. Roles and their bindings, whose names repeat, are "Kind/namespace/name".
@@ -34,9 +35,9 @@ func parse(t *testing.T, stream string) objects {
 	all := objects{}
 	for _, document := range regexp.MustCompile(`(?m)^---\n`).Split(stream, -1) {
 		data, err := yaml.YAMLToJSONStrict([]byte(document))
-		lab.Must(t, err)
+		expect.Must(t, err)
 		var object metav1.PartialObjectMetadata
-		lab.Must(t, json.Unmarshal(data, &object))
+		expect.Must(t, json.Unmarshal(data, &object))
 		if strings.HasPrefix(object.Kind, "Role") {
 			object.Name = object.Namespace + "/" + object.Name
 		}
@@ -59,7 +60,7 @@ func decode[T any](t *testing.T, all objects, key string) (object T) {
 func helm(t *testing.T, values string, args ...string) (string, error) {
 	t.Helper()
 	if _, err := exec.LookPath("helm"); err != nil {
-		lab.Skip(t, "helm, which `make test` puts on the PATH")
+		expect.Skip(t, "helm, which `make test` puts on the PATH")
 	}
 	cmd := exec.CommandContext(t.Context(), "helm", append(args, "--values=-")...)
 	cmd.Stdin = strings.NewReader(values)
@@ -83,7 +84,7 @@ func TestThreeWaysInAgree(t *testing.T) {
 		t.Errorf("install.yaml differs from the chart: run `make generate`\n%s", diff)
 	}
 	built, err := exec.CommandContext(t.Context(), installed(t).Program("kubectl"), "kustomize", "kustomize/base").Output()
-	lab.Must(t, err)
+	expect.Must(t, err)
 	if diff := cmp.Diff(want, parse(t, string(built))); diff != "" {
 		t.Errorf("install.yaml differs from the kustomize base: run `make generate`\n%s", diff)
 	}
@@ -97,7 +98,7 @@ func TestThreeWaysInAgree(t *testing.T) {
 
 func TestEveryValueTakesEffect(t *testing.T) {
 	values, err := os.ReadFile("testdata/all-values.yaml")
-	lab.Must(t, err)
+	expect.Must(t, err)
 	rendered := mustHelm(t, string(values), "template", "chart")
 	if strings.Contains(rendered, api.DefaultNamespace) {
 		t.Errorf("%s is still named, though namespace.name is set", api.DefaultNamespace)
@@ -131,11 +132,11 @@ func TestEveryValueTakesEffect(t *testing.T) {
 		Config json.RawMessage
 		Sites  map[string]v1alpha1.SiteSpec
 	}
-	lab.Must(t, yaml.Unmarshal(values, &given))
+	expect.Must(t, yaml.Unmarshal(values, &given))
 	want, _, err := config.Load(map[string]string{config.Key: string(given.Config)}, state.Settings{})
-	lab.Must(t, err)
+	expect.Must(t, err)
 	got, _, err := config.Load(decode[corev1.ConfigMap](t, all, "ConfigMap/"+api.ConfigName).Data, state.Settings{})
-	lab.Must(t, err)
+	expect.Must(t, err)
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("the config changed on its way:\n%s", diff)
 	}
@@ -147,7 +148,7 @@ func TestEveryValueTakesEffect(t *testing.T) {
 
 	// Helm must manage the CRD and Sites in one go, and in the namespace that it makes for the release.
 	s := lab.NewAPIServer(t, lab.APIServerOptions{NoAudit: true})
-	lab.Must(t, s.ApplyFile(t.Context(), "manifests/testdata/monitoring-crds.yaml"))
+	expect.Must(t, s.ApplyFile(t.Context(), "manifests/testdata/monitoring-crds.yaml"))
 	notes := mustHelm(t, string(values), "install", "mooring", "chart", "--kubeconfig", s.Kubeconfig, "--namespace=elsewhere", "--create-namespace")
 	if !strings.Contains(notes, "kubectl label namespace elsewhere pod-security") {
 		t.Errorf("the notes do not say how to label the namespace:\n%s", notes)
@@ -197,8 +198,8 @@ func TestSchemaKnowsEveryKey(t *testing.T) {
 		}
 	}
 	data, err := os.ReadFile("chart/values.schema.json")
-	lab.Must(t, err)
-	lab.Must(t, json.Unmarshal(data, &schema))
+	expect.Must(t, err)
+	expect.Must(t, json.Unmarshal(data, &schema))
 	for goType, described := range map[reflect.Type]object{
 		reflect.TypeFor[config.Config]():     schema.Properties.Config,
 		reflect.TypeFor[v1alpha1.SiteSpec](): schema.Properties.Sites.AdditionalProperties,

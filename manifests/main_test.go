@@ -11,8 +11,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/mooring-dev/mooring/lab"
 	"github.com/mooring-dev/mooring/manifests"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 var running *lab.APIServer
@@ -45,15 +46,15 @@ func TestMain(m *testing.M) {
 func installed(t *testing.T) *lab.APIServer {
 	t.Helper()
 	if testing.Short() {
-		lab.Skip(t, "-short leaves out the tests that need an API server")
+		expect.Skip(t, "-short leaves out the tests that need an API server")
 	}
-	lab.Must(t, startInstalled())
+	expect.Must(t, startInstalled())
 	return running
 }
 
 func clientFor(t *testing.T, config *rest.Config) kubernetes.Interface {
 	t.Helper()
 	client, err := kubernetes.NewForConfig(config)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	return client
 }

@@ -11,7 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // shippedPod returns the pod that the agent's or the coordinator's controller would create.
@@ -20,11 +21,11 @@ func shippedPod(t *testing.T, s *lab.APIServer, name string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: name + "-"}}
 	if name == api.AgentName {
 		set, err := s.Client.AppsV1().DaemonSets(api.DefaultNamespace).Get(t.Context(), name, metav1.GetOptions{})
-		lab.Must(t, err)
+		expect.Must(t, err)
 		pod.Spec = set.Spec.Template.Spec
 	} else {
 		deployment, err := s.Client.AppsV1().Deployments(api.DefaultNamespace).Get(t.Context(), name, metav1.GetOptions{})
-		lab.Must(t, err)
+		expect.Must(t, err)
 		pod.Spec = deployment.Spec.Template.Spec
 	}
 	return pod
@@ -37,10 +38,10 @@ func TestStrictClusterAdmitsThePods(t *testing.T) {
 		return err
 	}
 	for _, name := range []string{api.AgentName, api.CoordinatorName} {
-		lab.Eventually(t, name+" to be admitted", func(ctx context.Context) error { return create(ctx, api.DefaultNamespace, name) })
+		expect.Eventually(t, name+" to be admitted", func(ctx context.Context) error { return create(ctx, api.DefaultNamespace, name) })
 	}
 	// Elsewhere they lack the namespace's labels and its quota. The coordinator gets as far as the quota: it is "restricted".
-	expect(t, "the agent in another namespace", create(t.Context(), "default", api.AgentName), "violates PodSecurity")
+	expectVerdict(t, "the agent in another namespace", create(t.Context(), "default", api.AgentName), "violates PodSecurity")
 	if err := create(t.Context(), "default", api.CoordinatorName); !strings.Contains(fmt.Sprint(err), "insufficient quota") {
 		t.Errorf("the coordinator in another namespace: %v, want a refusal for lack of quota", err)
 	}

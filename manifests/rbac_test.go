@@ -10,7 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // That each program has enough is shown where it runs. This shows where its rights end.
@@ -55,7 +56,7 @@ func TestRBAC(t *testing.T) {
 		},
 	} {
 		for _, request := range rights.may {
-			lab.Eventually(t, "RBAC to load", func(ctx context.Context) error { return checkAccess(ctx, s, account, request, true) })
+			expect.Eventually(t, "RBAC to load", func(ctx context.Context) error { return checkAccess(ctx, s, account, request, true) })
 		}
 		for _, request := range append(rights.mayNot, nobody...) {
 			if err := checkAccess(t.Context(), s, account, request, false); err != nil {

@@ -16,7 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // asProgram makes this test binary stand in for the program, which sets process-wide state.
@@ -38,11 +39,11 @@ func program(t *testing.T, args ...string) *exec.Cmd {
 
 func TestRolesettersEnvironment(t *testing.T) {
 	server := lab.NewAPIServer(t, lab.APIServerOptions{NoAudit: true})
-	lab.Must(t, server.ApplyFile(t.Context(), "manifests/install.yaml"))
-	lab.Must(t, server.Apply(t.Context(), `{apiVersion: v1, kind: Node, metadata: {name: one, labels: {nodeGroup: gpu, node-role.kubernetes.io/old: ""}}}`))
+	expect.Must(t, server.ApplyFile(t.Context(), "manifests/install.yaml"))
+	expect.Must(t, server.Apply(t.Context(), `{apiVersion: v1, kind: Node, metadata: {name: one, labels: {nodeGroup: gpu, node-role.kubernetes.io/old: ""}}}`))
 	free, err := net.Listen("tcp", "127.0.0.1:0")
-	lab.Must(t, err)
-	lab.Must(t, free.Close())
+	expect.Must(t, err)
+	expect.Must(t, free.Close())
 	t.Setenv("SERVER_PORT", "9090")
 	t.Setenv("ROLE_LABEL", "nodeGroup")
 	t.Setenv("ROLE_LABEL_REPLACE", "YES")
@@ -54,9 +55,9 @@ func TestRolesettersEnvironment(t *testing.T) {
 	var log strings.Builder
 	cmd := program(t, "--kubeconfig", server.Kubeconfig, "--listen", free.Addr().String())
 	cmd.Stderr = &log
-	lab.Must(t, cmd.Start())
+	expect.Must(t, cmd.Start())
 
-	lab.Eventually(t, "the role to be replaced, and counted", func(ctx context.Context) error {
+	expect.Eventually(t, "the role to be replaced, and counted", func(ctx context.Context) error {
 		node, err := server.Client.CoreV1().Nodes().Get(ctx, "one", metav1.GetOptions{})
 		if err != nil || !maps.Equal(node.Labels, map[string]string{"nodeGroup": "gpu", api.RolePrefix + "gpu": ""}) {
 			return fmt.Errorf("the labels are %v, error %w", node.Labels, err)
@@ -71,7 +72,7 @@ func TestRolesettersEnvironment(t *testing.T) {
 		}
 		return nil
 	})
-	lab.Must(t, cmd.Process.Signal(syscall.SIGTERM))
+	expect.Must(t, cmd.Process.Signal(syscall.SIGTERM))
 	if err := cmd.Wait(); err != nil || strings.Contains(log.String(), `"INFO"`) {
 		t.Errorf("it ended with the error %v, and logged:\n%s", err, &log)
 	}

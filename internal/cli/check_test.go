@@ -11,7 +11,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/internal/cli/check"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 const checkObjects = api.LabelAppName + "=" + check.AppName
@@ -37,7 +37,7 @@ func testCheck(c cluster) {
 		for _, pod := range c.awaitProbes(batch) {
 			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: pod.Spec.Containers[0].Name, State: states[pod.Spec.NodeName]}}
 			_, err := c.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(c.t.Context(), &pod, metav1.UpdateOptions{})
-			lab.Must(c.t, err)
+			expect.Must(c.t, err)
 		}
 	}
 	got := <-done
@@ -58,7 +58,7 @@ func testCheck(c cluster) {
 // awaitProbes waits until exactly so many pods are waiting for their kubelet.
 func (c cluster) awaitProbes(count int) (waiting []corev1.Pod) {
 	c.t.Helper()
-	lab.Eventually(c.t, "the check's pods", func(ctx context.Context) error {
+	expect.Eventually(c.t, "the check's pods", func(ctx context.Context) error {
 		list, err := c.Client.CoreV1().Pods(api.DefaultNamespace).List(ctx, metav1.ListOptions{LabelSelector: checkObjects})
 		if err != nil {
 			return err

@@ -23,8 +23,9 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/coordinator"
 	"github.com/mooring-dev/mooring/internal/cli"
-	"github.com/mooring-dev/mooring/lab"
 	"github.com/mooring-dev/mooring/manifests"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 var rewriteGolden = flag.Bool("rewrite", false, "rewrite the golden files of the plugin's reports")
@@ -63,13 +64,13 @@ func (c cluster) in(t *testing.T) cluster { return cluster{c.APIServer, t} }
 
 func (c cluster) apply(manifest string) {
 	c.t.Helper()
-	lab.Must(c.t, c.Apply(c.t.Context(), manifest))
+	expect.Must(c.t, c.Apply(c.t.Context(), manifest))
 }
 
 func (c cluster) kubectl(args ...string) string {
 	c.t.Helper()
 	out, err := c.Kubectl(c.t.Context(), args...)
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 	return out
 }
 
@@ -91,7 +92,7 @@ func configMap(config string) string {
 
 func (c cluster) startCoordinator() (stop func(), metricsURL string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 	ctx, cancel := context.WithCancel(c.t.Context())
 	done := make(chan error, 1)
 	go func() {
@@ -125,7 +126,7 @@ func factsOf(cause api.Cause, proxies ...facts.Proxy) *facts.Facts {
 func (c cluster) addNode(name, nodeLabels string, f *facts.Facts, adjust ...func(*corev1.Node)) {
 	c.t.Helper()
 	set, err := labels.ConvertSelectorToLabelsMap(nodeLabels)
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: set},
 		Status: corev1.NodeStatus{
@@ -140,7 +141,7 @@ func (c cluster) addNode(name, nodeLabels string, f *facts.Facts, adjust ...func
 		change(node)
 	}
 	_, err = c.Client.CoreV1().Nodes().Create(c.t.Context(), node, metav1.CreateOptions{})
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 }
 
 func offline(node *corev1.Node) { node.Status.Conditions[0].Status = corev1.ConditionUnknown }
@@ -160,16 +161,16 @@ func (c cluster) addPod(app, node string, container ...corev1.ContainerStatus) {
 		ObjectMeta: metav1.ObjectMeta{Name: app + "-" + node, Labels: map[string]string{api.LabelAppName: app}},
 		Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "main", Image: "example"}}},
 	}, metav1.CreateOptions{})
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 	pod.Status.Phase, pod.Status.ContainerStatuses = corev1.PodRunning, container
 	_, err = pods.UpdateStatus(c.t.Context(), pod, metav1.UpdateOptions{})
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 }
 
 func (c cluster) nodes() map[string]corev1.Node {
 	c.t.Helper()
 	list, err := c.Client.CoreV1().Nodes().List(c.t.Context(), metav1.ListOptions{})
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 	nodes := map[string]corev1.Node{}
 	for _, node := range list.Items {
 		nodes[node.Name] = node
@@ -227,7 +228,7 @@ func (c cluster) golden(name string, got outcome) {
 	text = leaderName.ReplaceAllString(timestamp.ReplaceAllString(brakeID.ReplaceAllString(text, "ID"), "TIME"), "${1}LEADER${2}")
 	path := filepath.Join("testdata", name+".golden")
 	if *rewriteGolden {
-		lab.Must(c.t, os.WriteFile(path, []byte(text), 0o644))
+		expect.Must(c.t, os.WriteFile(path, []byte(text), 0o644))
 	}
 	if diff := cmp.Diff(readFile(c.t, path), text); diff != "" {
 		c.t.Errorf("%s differs (-want +got); -rewrite accepts the change:\n%s", path, diff)
@@ -259,7 +260,7 @@ func (c cluster) plan(stdin string, args ...string) (p plannedLabels) {
 // settle waits until the coordinator has done all that a plan would show.
 func (c cluster) settle() {
 	c.t.Helper()
-	lab.Eventually(c.t, "an empty plan", func(context.Context) error {
+	expect.Eventually(c.t, "an empty plan", func(context.Context) error {
 		if c.plan("").Differs {
 			return fmt.Errorf("%s", c.run("plan"))
 		}
@@ -306,7 +307,7 @@ func (c cluster) writesDuring(f func()) lab.Requests {
 	mark := c.Mark()
 	f()
 	requests, err := c.RequestsSince(c.t.Context(), mark)
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 	if len(requests.By(lab.AdminUser)) == 0 {
 		c.t.Error("the audit log shows no request at all")
 	}
@@ -316,6 +317,6 @@ func (c cluster) writesDuring(f func()) lab.Requests {
 func readFile(t *testing.T, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	return string(data)
 }

@@ -16,7 +16,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // escape sets the window's title, clears the screen, and forges a line.
@@ -134,7 +135,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: node-rea
 subjects: [{kind: User, name: reader}]
 `)
 	// With no pods to read, the stored conditions are all there is.
-	lab.Eventually(c.t, "the binding and the conditions", func(context.Context) error {
+	expect.Eventually(c.t, "the binding and the conditions", func(context.Context) error {
 		if got := c.run("--as=reader", "nodes"); strings.Count(got.out, "Reachable") != 4 || !strings.Contains(got.out, "StaleRules") || !strings.Contains(got.out, "NoProxy") {
 			return fmt.Errorf("%s", got)
 		}
@@ -204,14 +205,14 @@ func (c cluster) report(node string, f *facts.Facts) {
 	c.t.Helper()
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, api.AnnotationFacts, f.Encode())
 	_, err := c.Client.CoreV1().Nodes().Patch(c.t.Context(), node, types.MergePatchType, patch, metav1.PatchOptions{})
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 }
 
 func testWait(c cluster) {
 	c.report("factory-2", factsOf(api.CauseLocalFirewall, oursLive))
 	mark, waited := c.Mark(), make(chan outcome)
 	go func() { waited <- c.run("status", "--site=factory", "--wait") }()
-	lab.Eventually(c.t, "a second look", func(ctx context.Context) error {
+	expect.Eventually(c.t, "a second look", func(ctx context.Context) error {
 		requests, err := c.RequestsSince(ctx, mark)
 		if looks := requests.To("leases").Where(func(r lab.Request) bool { return strings.HasPrefix(r.UserAgent, "kubectl-mooring") }); len(looks) < 2 {
 			return fmt.Errorf("%d looks, %w", len(looks), err)
@@ -226,7 +227,7 @@ func testWait(c cluster) {
 func testPause(c cluster, metrics string) {
 	c.expect(c.run("pause", "factory"), 0, "Paused Site factory.")
 	c.expect(c.run("pause"), 0, "Paused the cluster.")
-	lab.Eventually(c.t, "the leader to hear of the pause", func(context.Context) error {
+	expect.Eventually(c.t, "the leader to hear of the pause", func(context.Context) error {
 		response, err := http.Get(metrics)
 		if err != nil {
 			return err
@@ -268,7 +269,7 @@ spec: {nodeSelector: {matchLabels: {where: shop}}, kubeProxy: {image: "mirror.ex
 	c.foretell(func() { c.apply(configMap(config)) }, config, "-f", "-")
 
 	c.apply(configMap("rols: []"))
-	lab.Eventually(c.t, "the refusal", func(context.Context) error {
+	expect.Eventually(c.t, "the refusal", func(context.Context) error {
 		if got := c.run("status", "--site=factory"); !strings.Contains(got.out, "refused; using the last good one") || !strings.Contains(got.out, "rols") {
 			return fmt.Errorf("%s", got)
 		}

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 // TestLifecycle goes from before the install to after the uninstall.
@@ -137,10 +137,10 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: none}`)
 	var record bytes.Buffer
 	zip := gzip.NewWriter(&record)
 	fmt.Fprint(zip, `{"chart":{"metadata":{"name":"platform"}}}`)
-	lab.Must(c.t, zip.Close())
+	expect.Must(c.t, zip.Close())
 	_, err := c.Client.CoreV1().Secrets(metav1.NamespaceSystem).Create(c.t.Context(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: "sh.helm.release.v1.platform.v1", Labels: map[string]string{"owner": "helm", "name": "platform"}},
 		StringData: map[string]string{"release": base64.StdEncoding.EncodeToString(record.Bytes())},
 	}, metav1.CreateOptions{})
-	lab.Must(c.t, err)
+	expect.Must(c.t, err)
 }

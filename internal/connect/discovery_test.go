@@ -6,7 +6,8 @@ import (
 	"testing"
 
 	"github.com/mooring-dev/mooring/api/state"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 func TestOnlyTheClustersOwnServerAnswers(t *testing.T) {
@@ -14,10 +15,10 @@ func TestOnlyTheClustersOwnServerAnswers(t *testing.T) {
 	stranger := httptest.NewTLSServer(http.NotFoundHandler())
 	defer stranger.Close()
 	conn, err := Open(t.Context(), Options{Kubeconfig: server.Kubeconfig})
-	lab.Must(t, err)
+	expect.Must(t, err)
 	for url, want := range map[string]bool{server.URL: true, stranger.URL: false} {
 		address, err := state.NewAPIServer(url, state.SourceKubeProxyConfig)
-		lab.Must(t, err)
+		expect.Must(t, err)
 		if got := conn.Answers(t.Context(), address); got != want {
 			t.Errorf("%s answers: %t", url, got)
 		}

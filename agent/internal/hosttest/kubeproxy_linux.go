@@ -13,7 +13,8 @@ import (
 	"github.com/mooring-dev/mooring/agent/internal/hostfs"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
 )
 
 const (
@@ -30,7 +31,7 @@ func Cluster(t *testing.T) *lab.APIServer {
 	t.Helper()
 	requireNamespace(t)
 	server := lab.NewAPIServer(t, lab.APIServerOptions{})
-	lab.Must(t, server.Apply(t.Context(), Node+`
+	expect.Must(t, server.Apply(t.Context(), Node+`
 ---
 apiVersion: v1
 kind: Service
@@ -71,15 +72,15 @@ func (p KubeProxy) Start(t *testing.T, server *lab.APIServer) (stop func()) {
 				program = "false"
 			}
 			target, err := exec.LookPath(program)
-			lab.Must(t, err)
-			lab.Must(t, os.Symlink(target, filepath.Join(dir, command+suffix)))
+			expect.Must(t, err)
+			expect.Must(t, os.Symlink(target, filepath.Join(dir, command+suffix)))
 		}
 	}
 	kubeconfig := cmp.Or(p.Kubeconfig, server.Kubeconfig)
 	args := append(server.ProxyFlags(lab.ProxyMode(p.Mode)), "--hostname-override="+NodeName)
 	if p.Managed {
 		content, err := os.ReadFile(kubeconfig)
-		lab.Must(t, err)
+		expect.Must(t, err)
 		kubeconfig = Write(t, hostfs.Root(dir), api.RevisionDir+Revision+"/kubeconfig", string(content))
 		args = append(args,
 			fmt.Sprintf("--metrics-bind-address=127.0.0.1:%d", api.ManagedMetricsPort),
@@ -87,12 +88,12 @@ func (p KubeProxy) Start(t *testing.T, server *lab.APIServer) (stop func()) {
 	}
 
 	log, err := os.Create(filepath.Join(dir, "log"))
-	lab.Must(t, err)
+	expect.Must(t, err)
 	cmd := exec.Command(server.Program("kube-proxy"), append(append(args, "--kubeconfig="+kubeconfig), p.Flags...)...)
 	cmd.Env = append(os.Environ(), "PATH="+dir+":"+os.Getenv("PATH"))
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	lab.Must(t, cmd.Start())
+	expect.Must(t, cmd.Start())
 	stop = sync.OnceFunc(func() {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // with any iptables that it is running
 		_ = cmd.Wait()

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 // InNamespace runs body in a new process, whose network namespace holds only
@@ -26,11 +26,11 @@ func InNamespace(t *testing.T, body func(t *testing.T)) {
 		t.Skip("needs a network namespace")
 	}
 	if os.Geteuid() != 0 {
-		lab.Skip(t, "root, to make a network namespace")
+		expect.Skip(t, "root, to make a network namespace")
 	}
 	for _, program := range []string{"ip", "nft", "iptables-nft", "iptables-legacy"} {
 		if _, err := exec.LookPath(program); err != nil {
-			lab.Skip(t, "the program "+program)
+			expect.Skip(t, "the program "+program)
 		}
 	}
 	t.Parallel()

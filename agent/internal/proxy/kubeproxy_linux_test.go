@@ -11,7 +11,7 @@ import (
 	"github.com/mooring-dev/mooring/agent/internal/hosttest"
 	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api/facts"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 type host struct {
@@ -27,7 +27,7 @@ func newHost(t *testing.T, earlier *facts.Facts) host {
 
 func (h host) await(want string) (report Report) {
 	h.t.Helper()
-	lab.Eventually(h.t, want, func(ctx context.Context) (err error) {
+	expect.Eventually(h.t, want, func(ctx context.Context) (err error) {
 		if report, err = h.Look(ctx); err == nil && hosttest.Summary(report.Proxies) != want {
 			err = fmt.Errorf("found %q", hosttest.Summary(report.Proxies))
 		}
@@ -79,7 +79,7 @@ func TestLifeOfOurProxy(t *testing.T) {
 			h.wantClearable(report, false)
 			h.wantClearable(report, true, d)
 
-			lab.Must(t, h.Clear(t.Context(), d))
+			expect.Must(t, h.Clear(t.Context(), d))
 			if report = h.await(""); len(report.Managed) > 0 {
 				t.Errorf("still remembers %v", report.Managed)
 			}
@@ -99,16 +99,16 @@ func TestHandovers(t *testing.T) {
 		h.await("our live iptables nft")
 
 		t.Log("A successor that may not list Services never syncs, and keeps our rules from being cleared.")
-		lab.Must(t, server.Apply(t.Context(), `
+		expect.Must(t, server.Apply(t.Context(), `
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: nodes-only}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:heapster"}
 subjects: [{kind: User, name: nodes-only}]`))
 		config, err := server.UserConfig("nodes-only")
-		lab.Must(t, err)
+		expect.Must(t, err)
 		kubeconfig, err := server.WriteKubeconfig(config)
-		lab.Must(t, err)
+		expect.Must(t, err)
 		stopTheirs := hosttest.KubeProxy{Dataplane: kernel.IPTablesNFT, Kubeconfig: kubeconfig}.Start(t, server)
 		if report := h.await("our live iptables nft, starting iptables"); !report.Unsynced {
 			t.Error("the successor is not reported as unsynced")
@@ -120,7 +120,7 @@ subjects: [{kind: User, name: nodes-only}]`))
 		t.Log("Nor are they cleared for a proxy that arrives between the look and the change.")
 		h.wantClearable(h.await("our stale iptables nft"), true, kernel.IPTablesNFT)
 		stopTheirs = hosttest.KubeProxy{Dataplane: kernel.IPTablesLegacy, Flags: []string{"--metrics-bind-address=192.0.2.1:10249"}}.Start(t, server)
-		lab.Eventually(t, "its port", func(context.Context) error {
+		expect.Eventually(t, "its port", func(context.Context) error {
 			if listeners, err := h.kernel.Listeners(); !slices.ContainsFunc(listeners, h.peers.isNew) {
 				return errors.Join(err, errors.New("not open"))
 			}
@@ -132,7 +132,7 @@ subjects: [{kind: User, name: nodes-only}]`))
 
 		t.Log("It uses the other back end, so once it is live they go.")
 		h.wantClearable(h.await("live iptables legacy, our stale iptables nft"), false, kernel.IPTablesNFT)
-		lab.Must(t, h.Clear(t.Context(), kernel.IPTablesNFT))
+		expect.Must(t, h.Clear(t.Context(), kernel.IPTablesNFT))
 		h.await("live iptables legacy")
 
 		t.Log("Ours comes back beside the dead one's rules, which are never ours to clear.")

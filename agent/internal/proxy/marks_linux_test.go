@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/mooring-dev/mooring/agent/internal/hosttest"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 func serve(t *testing.T, address string, pages map[string]string) {
 	t.Helper()
 	listener, err := net.Listen("tcp", address)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	server := &http.Server{ReadTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, pages[r.URL.Path])
 	})}
@@ -91,7 +91,7 @@ func TestMarks(t *testing.T) {
 				in := NewInspector(root, nil)
 				defer in.Close()
 				report, err := in.Look(t.Context())
-				lab.Must(t, err)
+				expect.Must(t, err)
 				if got := hosttest.Summary(report.Proxies); got != tc.want {
 					t.Errorf("got %q, want %q", got, tc.want)
 				}

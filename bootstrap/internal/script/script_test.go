@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/mooring-dev/mooring/api/state"
-	"github.com/mooring-dev/mooring/lab"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 const awkward = "it's \"$(touch ran)\" `touch ran` $HOME \\ ~ ‘’ %s * # x\n  # y\nEOF\n}\n- a: {b}\r\n'"
@@ -50,7 +50,7 @@ func withAwkwardText() Settings {
 func need(t *testing.T, program string) {
 	t.Helper()
 	if _, err := exec.LookPath(program); err != nil || runtime.GOOS != "linux" {
-		lab.Skip(t, "this test needs Linux and "+program+": run `make packages`")
+		expect.Skip(t, "this test needs Linux and "+program+": run `make packages`")
 	}
 }
 
@@ -58,17 +58,17 @@ func need(t *testing.T, program string) {
 func forms(t *testing.T, s Settings) map[string]string {
 	t.Helper()
 	shell, err := s.Shell()
-	lab.Must(t, err)
+	expect.Must(t, err)
 	userData, err := s.CloudInit()
-	lab.Must(t, err)
+	expect.Must(t, err)
 	var config struct {
 		Files []struct{ Content string } `json:"write_files"`
 	}
-	lab.Must(t, yaml.Unmarshal([]byte(userData), &config))
+	expect.Must(t, yaml.Unmarshal([]byte(userData), &config))
 	zip, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(config.Files[0].Content)))
-	lab.Must(t, err)
+	expect.Must(t, err)
 	unpacked, err := io.ReadAll(zip)
-	lab.Must(t, err)
+	expect.Must(t, err)
 	return map[string]string{"script": shell, "cloud-init": string(unpacked)}
 }
 
@@ -104,10 +104,10 @@ func TestTextStaysText(t *testing.T) {
 		cmd.Stdin = strings.NewReader(definitions +
 			`printf '%s\0' "$KUBELET_CONFIG" "$TOKEN_COMMAND" "$TOKEN_FILE" "$MIRROR" "$NODE_INTERFACE" "${IMAGE_ARCHIVES[0]}"`)
 		output, err := cmd.Output()
-		lab.Must(t, err)
+		expect.Must(t, err)
 		values := strings.Split(strings.TrimSuffix(string(output), "\x00"), "\x00")
 		var kubelet struct{ ProviderID string }
-		lab.Must(t, yaml.Unmarshal([]byte(values[0]+"cgroupDriver: systemd\n"), &kubelet))
+		expect.Must(t, yaml.Unmarshal([]byte(values[0]+"cgroupDriver: systemd\n"), &kubelet))
 		for i, got := range append(values[1:], kubelet.ProviderID) {
 			if got != awkward {
 				t.Errorf("%s: value %d became %q", name, i, got)
@@ -122,7 +122,7 @@ func TestTextStaysText(t *testing.T) {
 func TestUserDataFitsAWS(t *testing.T) {
 	for caSize, keepsRemedies := range map[int]bool{780: true, 1260: false} {
 		userData, err := typical(caSize).CloudInit()
-		lab.Must(t, err)
+		expect.Must(t, err)
 		t.Logf("CA of %d bytes: %d bytes", caSize, len(userData))
 		if len(userData) > UserDataLimit {
 			t.Errorf("with a CA of %d bytes the user data is %d bytes", caSize, len(userData))
@@ -136,10 +136,10 @@ func TestUserDataFitsAWS(t *testing.T) {
 func TestUserDataPassesCloudInitsSchema(t *testing.T) {
 	need(t, "cloud-init")
 	userData, err := withAwkwardText().CloudInit()
-	lab.Must(t, err)
+	expect.Must(t, err)
 	for text, valid := range map[string]bool{userData: true, strings.Replace(userData, "gz+b64", "zip", 1): false} {
 		file := filepath.Join(t.TempDir(), "user-data")
-		lab.Must(t, os.WriteFile(file, []byte(text), 0o600))
+		expect.Must(t, os.WriteFile(file, []byte(text), 0o600))
 		output, err := exec.Command("cloud-init", "schema", "--config-file", file).CombinedOutput()
 		if (err == nil) != valid || !valid && !bytes.Contains(output, []byte("encoding")) {
 			t.Errorf("want valid=%t, got %v: %.300s", valid, err, output)

@@ -1,0 +1,338 @@
+package plan_test
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/api/v1alpha1"
+	"github.com/mooring-dev/mooring/internal/plan"
+)
+
+const (
+	byRange   = `{nodeCIDRs: [10.20.0.0/16]}`
+	kubeProxy = `containers: [{command: [kube-proxy], image: "provider.example/kube-proxy:v1.34.1"}]`
+)
+
+// rows make each row of the decision table apply, in the table's order.
+var rows = []struct {
+	reason      api.Reason
+	start, keep bool
+	keepAs      api.Reason
+	cause       func(*world, *corev1.Node)
+}{
+	{api.ReasonNotLinux, false, false, "", func(_ *world, n *corev1.Node) { n.Labels[corev1.LabelOSStable] = "windows" }},
+	{api.ReasonExcluded, false, false, "", func(_ *world, n *corev1.Node) { n.Annotations[api.AnnotationOverride] = "never" }},
+	{api.ReasonForeignProxy, false, false, "", func(_ *world, n *corev1.Node) { report(n, theirs(facts.Live)) }},
+	{api.ReasonNoSite, false, true, api.ReasonHeld, func(_ *world, n *corev1.Node) { n.Status.Addresses[0].Address = "10.99.0.1" }},
+	{api.ReasonDisabled, false, true, api.ReasonHeld, func(w *world, _ *corev1.Node) { w.Settings.KubeProxyDisabled = true }},
+	{api.ReasonSiteNotReady, false, true, "", func(w *world, _ *corev1.Node) { w.Refusals = set{"a": "no"} }},
+	{api.ReasonForced, true, true, "", func(_ *world, n *corev1.Node) { n.Annotations[api.AnnotationOverride] = "force" }},
+	{api.ReasonProviderManaged, false, true, api.ReasonHandingOver, func(_ *world, n *corev1.Node) { n.Labels["kubernetes.azure.com/cluster"] = "c" }},
+	{api.ReasonProviderDaemonSet, false, true, api.ReasonHandingOver, func(w *world, _ *corev1.Node) { w.foreign("theirs", kubeProxy) }},
+	{api.ReasonStaticPod, false, true, api.ReasonHandingOver, func(w *world, n *corev1.Node) {
+		w.pods = append(w.pods, &plan.Pod{Node: n.Name, Kind: plan.PodStaticProxy})
+	}},
+	{api.ReasonReplaced, false, true, api.ReasonHandingOver, func(w *world, _ *corev1.Node) {
+		w.foreign("cilium", `containers: [{command: [cilium-agent]}]`)
+		w.Cilium = []plan.Cilium{{Namespace: "kube-system", Value: "true"}}
+	}},
+	{api.ReasonFactsUnknown, false, true, "", func(_ *world, n *corev1.Node) { delete(n.Annotations, api.AnnotationFacts) }},
+	{api.ReasonWaiting, false, true, "", func(_ *world, n *corev1.Node) { report(n, theirs(facts.Starting)) }},
+	{api.ReasonManaged, true, true, "", func(*world, *corev1.Node) {}},
+}
+
+// Each row is tried with every later row true as well, so that their order is tested too.
+func TestDecisionTable(t *testing.T) {
+	for i, row := range rows {
+		for _, managed := range []bool{false, true} {
+			t.Run(string(row.reason)+map[bool]string{false: "/start", true: "/keep"}[managed], func(t *testing.T) {
+				w := newWorld(t)
+				w.site("a", byRange)
+				w.settle()
+				n := w.node("n", nil)
+				if managed {
+					w.settle()
+				}
+				for j := len(rows) - 1; j >= i; j-- {
+					if row.reason != api.ReasonForeignProxy || rows[j].reason != api.ReasonForced {
+						rows[j].cause(w, n)
+					}
+				}
+				w.settle()
+
+				site, reason, want := "a", row.reason, row.start
+				if managed {
+					want = row.keep
+					if row.keepAs != "" {
+						reason = row.keepAs
+					}
+				}
+				if i <= 3 && !want { // row 4 has taken the node out of its Site
+					site, reason = "", ""
+				} else if row.reason == api.ReasonSiteNotReady && !managed {
+					site = ""
+				}
+				w.expect("n", site, reason, want)
+				if got := w.nodePlans["n"].Row; got != i {
+					t.Errorf("row %d won; want row %d", got+1, i+1)
+				}
+				if writes := w.failOver(); writes > 0 {
+					t.Errorf("a new leader makes %d writes", writes)
+				}
+			})
+		}
+	}
+}
+
+func TestForceBeatsALiveProxy(t *testing.T) {
+	w := newWorld(t)
+	w.site("a", byRange)
+	n := w.node("n", nil)
+	report(n, theirs(facts.Live))
+	n.Annotations[api.AnnotationOverride] = "Force"
+	w.settle()
+	w.expect("n", "a", api.ReasonForeignProxy, false)
+	if w.eventCount(api.WarningInvalidOverride) != 1 {
+		t.Errorf("a mistyped override made the events %v", w.events)
+	}
+	n.Annotations[api.AnnotationOverride] = "force"
+	w.settle()
+	w.expect("n", "a", api.ReasonForced, true)
+}
+
+func TestProviderMarkers(t *testing.T) {
+	for marker, want := range map[string]api.Reason{
+		"kubernetes.azure.com/cluster=c":         api.ReasonProviderManaged,
+		"kubernetes.azure.com/cluster=":          api.ReasonManaged,
+		"kubernetes.azure.com/managed=false":     api.ReasonManaged,
+		"kubernetes.azure.com/managedby=":        api.ReasonProviderManaged,
+		"eks.amazonaws.com/compute-type=fargate": api.ReasonProviderManaged,
+		"eks.amazonaws.com/compute-type=auto":    api.ReasonProviderManaged,
+		"eks.amazonaws.com/compute-type=hybrid":  api.ReasonManaged,
+		"cloud.google.com/gke-nodepool=p":        api.ReasonProviderManaged,
+	} {
+		w := newWorld(t)
+		w.site("a", byRange)
+		marks, _ := labels.ConvertSelectorToLabelsMap(marker)
+		w.node(marker, marks)
+		w.settle()
+		w.expect(marker, "a", want, want == api.ReasonManaged)
+	}
+}
+
+func TestUnknownInputRemovesNothing(t *testing.T) {
+	for name, lose := range map[string]func(*corev1.Node){
+		"no facts":      func(n *corev1.Node) { delete(n.Annotations, api.AnnotationFacts) },
+		"broken facts":  func(n *corev1.Node) { n.Annotations[api.AnnotationFacts] = "{" },
+		"newer facts":   func(n *corev1.Node) { n.Annotations[api.AnnotationFacts] = `{"version":2,"bootID":"boot","labels":{}}` },
+		"nothing known": func(n *corev1.Node) { report(n, facts.Facts{}) },
+		"an earlier boot's foreign proxy": func(n *corev1.Node) {
+			report(n, facts.Facts{BootID: "earlier", Proxies: theirs(facts.Live).Proxies})
+		},
+		"no addresses": func(n *corev1.Node) { n.Status.Addresses = nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.configure(`{roles: [{fromLabel: mooring.dev/cloud}, {fromLabel: rack}], syncLabels: [{regexp: rack}]}`)
+			w.site("a", byRange)
+			n := w.node("n", nil)
+			n.Spec.ProviderID = "openstack:///1"
+			report(n, facts.Facts{Cloud: &facts.Cloud{Provider: facts.Huawei}, Proxies: []facts.Proxy{}, Labels: set{"rack": "r7"}})
+			w.settle()
+			lose(n)
+			w.settle()
+			w.wait(time.Hour)
+			expectLabels(t, n, "mooring.dev/cloud=huawei,mooring.dev/kube-proxy=managed,mooring.dev/site=a,role/huawei=,role/r7=,rack=r7")
+		})
+	}
+}
+
+func TestTakeoverDelay(t *testing.T) {
+	none := facts.Facts{Proxies: []facts.Proxy{}}
+	for name, leave := range map[string]func(*world, *corev1.Node){
+		"it leaves its rules": func(_ *world, n *corev1.Node) { report(n, theirs(facts.Stale)) },
+		"it cleans up":        func(_ *world, n *corev1.Node) { report(n, none) },
+		"it cleans up during a failover": func(w *world, n *corev1.Node) {
+			report(n, none)
+			clear(w.memory)
+		},
+		"the node reboots": func(w *world, n *corev1.Node) {
+			n.Status.NodeInfo.BootID = "next"
+			w.wait(time.Hour)
+			report(n, none)
+		},
+		"the node reboots, and the leader changes": func(w *world, n *corev1.Node) {
+			n.Status.NodeInfo.BootID = "next"
+			w.wait(time.Hour)
+			report(n, facts.Facts{Proxies: []facts.Proxy{}, ForeignBeforeBoot: true})
+			clear(w.memory)
+		},
+		"it restarts first, which starts the wait again": func(w *world, n *corev1.Node) {
+			report(n, theirs(facts.Stale))
+			w.settle()
+			w.wait(110 * time.Second)
+			report(n, theirs(facts.Starting))
+			w.wait(time.Hour)
+			report(n, theirs(facts.Stale))
+		},
+		"the leader changes midway, which does too": func(w *world, n *corev1.Node) {
+			report(n, none)
+			w.settle()
+			w.wait(110 * time.Second)
+			clear(w.memory)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.site("a", byRange)
+			n := w.node("n", nil)
+			report(n, theirs(facts.Live))
+			w.settle()
+			leave(w, n)
+			w.settle()
+			if got, want := w.nodePlans["n"].RecheckAt, w.now.Add(2*time.Minute); !got.Equal(want) {
+				t.Errorf("the plan is to look again at %v; want %v", got, want)
+			}
+			w.wait(119 * time.Second)
+			w.expect("n", "a", api.ReasonWaiting, false)
+			w.wait(time.Second)
+			w.expect("n", "a", api.ReasonManaged, true)
+			if writes := w.failOver(); writes > 0 {
+				t.Errorf("a new leader makes %d writes", writes)
+			}
+		})
+	}
+}
+
+func TestStalledHandoverAndFailingProviderAreReported(t *testing.T) {
+	w := newWorld(t)
+	site := w.site("a", byRange)
+	w.node("n", nil)
+	w.settle()
+	w.foreign("theirs", kubeProxy)
+	pod := &plan.Pod{Node: "n", Kind: plan.PodDaemonSetProxy, Phase: corev1.PodPending, Created: w.now}
+	w.pods = append(w.pods, pod)
+	w.settle()
+	w.expectCondition(site, v1alpha1.ConditionProviderFailing, "")
+	w.wait(299 * time.Second)
+	w.expectCondition(site, v1alpha1.ConditionProviderFailing, v1alpha1.ReasonPodCannotStart)
+	w.expectCondition(site, v1alpha1.ConditionHandoverStalled, "")
+	w.wait(time.Second)
+	w.expectCondition(site, v1alpha1.ConditionHandoverStalled, v1alpha1.ReasonNotSynced)
+	if writes := w.failOver(); writes > 0 {
+		t.Errorf("a new leader makes %d writes", writes)
+	}
+
+	report(w.nodes["n"], theirs(facts.Live))
+	w.settle()
+	w.expect("n", "a", api.ReasonForeignProxy, false)
+	w.expectCondition(site, v1alpha1.ConditionHandoverStalled, "")
+	w.expectCondition(site, v1alpha1.ConditionProviderFailing, "")
+}
+
+func TestWhichDaemonSetsCoverANode(t *testing.T) {
+	const tolerant = `tolerations: [{key: edge, operator: Exists}]`
+	affinity := func(term string) string {
+		return `affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [` + term + `]}}}`
+	}
+	for _, tc := range []struct {
+		spec, taint string
+		covers      bool
+	}{
+		{`nodeSelector: {pool: a}`, "", true},
+		{`nodeSelector: {pool: b}`, "", false},
+		{`nodeSelector: {mooring.dev/site: a}`, "", true},
+		{`nodeName: other`, "", false},
+		{affinity(`{matchExpressions: [{key: kubernetes.azure.com/cluster, operator: Exists}]}`), "", false},
+		{affinity(`{matchFields: [{key: metadata.name, operator: In, values: [node]}]}`), "", true},
+		{affinity(`{matchFields: [{key: metadata.name, operator: NotIn, values: [node]}]}`), "", false},
+		{"", `{key: edge, effect: NoSchedule}`, false},
+		{"", `{key: edge, effect: NoExecute}`, false},
+		{"", `{key: edge, effect: PreferNoSchedule}`, true},
+		{tolerant, `{key: edge, effect: NoExecute}`, true},
+		{"", `{key: node.kubernetes.io/unschedulable, effect: NoSchedule}`, true},
+		{"", `{key: node.kubernetes.io/network-unavailable, effect: NoSchedule}`, false},
+		{`hostNetwork: true`, `{key: node.kubernetes.io/network-unavailable, effect: NoSchedule}`, true},
+	} {
+		t.Run(tc.spec+tc.taint, func(t *testing.T) {
+			w := newWorld(t)
+			w.site("a", byRange)
+			w.foreign("theirs", kubeProxy+"\n"+tc.spec)
+			n := w.node("node", set{"pool": "a"})
+			if tc.taint != "" {
+				n.Spec.Taints = append(n.Spec.Taints, parse[corev1.Taint](t, tc.taint))
+			}
+			w.settle()
+			w.expect("node", "a", map[bool]api.Reason{true: api.ReasonProviderDaemonSet, false: api.ReasonManaged}[tc.covers], !tc.covers)
+		})
+	}
+}
+
+func TestProxiesAreKnownByWhatTheyRun(t *testing.T) {
+	for container, want := range map[string]bool{
+		`{command: [/usr/local/bin/kube-proxy, --config=/c], image: vendor/anything}`:           true,
+		`{command: [/go-runner, --log-file=/l, kube-proxy]}`:                                    true,
+		`{command: [/hyperkube, proxy]}`:                                                        true,
+		`{args: [kube-proxy, --v=2], image: vendor/hardened-kubernetes}`:                        true,
+		`{command: [/bin/sh, -c, "sysctl -w a=b && exec kube-proxy --v=2 1>>/var/log/l 2>&1"]}`: true,
+		`{command: [bash, -ec], args: ["set -u\nA=b \\\n kube-proxy \\\n --v=2"]}`:              true,
+		`{image: "gke.example/kube-proxy-amd64:v1.34.1", args: [--v=2]}`:                        true,
+		`{name: kube-proxy, image: example/azad-kube-proxy, command: [/azad-kube-proxy]}`:       false,
+		`{image: example/windows-kube-proxy-initializer}`:                                       false,
+		`{image: example/kube-rbac-proxy}`:                                                      false,
+		`{image: example/kube-proxy, command: [sleep, infinity]}`:                               false,
+		`{command: [sh, -c, "kube-proxy --cleanup; sleep infinity"]}`:                           false,
+		`{command: [sh, -c, "tail -f /var/log/kube-proxy; pgrep kube-proxy"]}`:                  false,
+	} {
+		w := newWorld(t)
+		w.foreign("kube-proxy", "containers: ["+container+"]")
+		if got := len(plan.Resolve(w.Cluster).ForeignProxies()) == 1; got != want {
+			t.Errorf("%s: is a proxy = %t", container, got)
+		}
+	}
+}
+
+func FuzzDaemonSetScript(f *testing.F) {
+	f.Add("exec kube-proxy --v=2")
+	f.Add("sh -c sh -c sh")
+	f.Fuzz(func(t *testing.T, script string) {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Command: []string{"sh", "-c", "kube-proxy;" + script}}}}}
+		pod.Annotations = set{corev1.MirrorPodAnnotationKey: ""}
+		if plan.PodFrom(pod, namespace) == nil {
+			t.Errorf("what follows the command hides it: %q", script)
+		}
+		pod.Spec.Containers[0].Command[2] = script
+		plan.PodFrom(pod, namespace)
+	})
+}
+
+func TestCiliumSettings(t *testing.T) {
+	only := func(pool string) labels.Selector { return labels.SelectorFromSet(set{"pool": pool}) }
+	const here = "kube-system"
+	for name, tc := range map[string]struct {
+		placement string
+		settings  []plan.Cilium
+		replaced  bool
+	}{
+		"strict":                 {"", []plan.Cilium{{Namespace: here, Value: "strict"}}, true},
+		"off":                    {"", []plan.Cilium{{Namespace: here, Value: "false"}}, false},
+		"not bound for the node": {"nodeSelector: {pool: b}", []plan.Cilium{{Namespace: here, Value: "true"}}, false},
+		"another namespace's":    {"", []plan.Cilium{{Namespace: "other", Value: "true"}}, false},
+		"on for this node":       {"", []plan.Cilium{{here, "c", only("a"), "true"}, {Namespace: here, Value: "false"}}, true},
+		"on for other nodes":     {"", []plan.Cilium{{here, "c", only("b"), "true"}, {Namespace: here, Value: "false"}}, false},
+		"off for this node":      {"", []plan.Cilium{{here, "c", only("a"), "false"}, {Namespace: here, Value: "true"}}, false},
+	} {
+		w := newWorld(t)
+		w.site("a", byRange)
+		w.foreign("cilium", "containers: [{command: [cilium-agent]}]\n"+tc.placement)
+		w.Cilium = tc.settings
+		w.node(name, set{"pool": "a"})
+		w.settle()
+		w.expect(name, "a", map[bool]api.Reason{true: api.ReasonReplaced, false: api.ReasonManaged}[tc.replaced], !tc.replaced)
+	}
+}

@@ -1,0 +1,296 @@
+package plan_test
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/apimachinery/pkg/util/version"
+	"sigs.k8s.io/yaml"
+
+	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/config"
+	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/api/state"
+	"github.com/mooring-dev/mooring/api/v1alpha1"
+	"github.com/mooring-dev/mooring/internal/plan"
+)
+
+const namespace = api.DefaultNamespace
+
+type set = map[string]string
+
+// world applies plans to objects in memory, on a clock of its own.
+type world struct {
+	t *testing.T
+	plan.Cluster
+	now time.Time
+
+	nodes      map[string]*corev1.Node
+	pods       []*plan.Pod
+	memory     map[string]plan.Memory
+	nodePlans  map[string]plan.NodePlan
+	sitePlans  map[string]plan.SitePlan
+	events     []plan.Event
+	pullChecks []*plan.Pod
+}
+
+func newWorld(t *testing.T) *world {
+	w := &world{
+		t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
+		nodes: map[string]*corev1.Node{}, memory: map[string]plan.Memory{},
+		nodePlans: map[string]plan.NodePlan{}, sitePlans: map[string]plan.SitePlan{},
+		Cluster: plan.Cluster{
+			Namespace: namespace, ServerVersion: version.MustParseGeneric("v1.34.3-eks-1234"),
+			Addresses: plan.Addresses{Own: "https://api.example:443", ClusterIPs: []netip.Addr{netip.MustParseAddr("10.96.0.1")}},
+		},
+	}
+	w.configure("")
+	return w
+}
+
+func parse[T any](t *testing.T, text string) (value T) {
+	t.Helper()
+	if err := yaml.UnmarshalStrict([]byte(text), &value); err != nil {
+		t.Fatalf("%s: %v", text, err)
+	}
+	return value
+}
+
+func (w *world) configure(text string) {
+	w.t.Helper()
+	if w.Config = plan.ConfigFrom(&corev1.ConfigMap{Data: set{config.Key: text}}, nil, w.Settings); w.Config.Error != "" {
+		w.t.Fatal(w.Config.Error)
+	}
+}
+
+// site sets a Site's spec, and creates the Site if need be.
+func (w *world) site(name, spec string) *plan.Site {
+	w.t.Helper()
+	i := slices.IndexFunc(w.Sites, func(s *plan.Site) bool { return s.Name == name })
+	if i < 0 {
+		i = len(w.Sites)
+		w.Sites = append(w.Sites, &plan.Site{Site: v1alpha1.Site{ObjectMeta: metav1.ObjectMeta{
+			Name: name, UID: types.UID(name), Annotations: set{}, CreationTimestamp: metav1.NewTime(w.now),
+		}}})
+	}
+	w.Sites[i].Spec = parse[v1alpha1.SiteSpec](w.t, spec)
+	w.Sites[i].Generation++
+	return w.Sites[i]
+}
+
+// node adds a Linux node at 10.20.0.5 whose agent has found no proxy.
+func (w *world) node(name string, labels set) *corev1.Node {
+	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), Labels: set{}, Annotations: set{}}}
+	maps.Copy(n.Labels, labels)
+	n.Status.NodeInfo = corev1.NodeSystemInfo{BootID: "boot", OperatingSystem: "linux", Architecture: "amd64"}
+	n.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "10.20.0.5"}}
+	w.nodes[name] = n
+	report(n, facts.Facts{Proxies: []facts.Proxy{}})
+	return n
+}
+
+func report(n *corev1.Node, f facts.Facts) {
+	f.Version, f.BootID = facts.Version, cmp.Or(f.BootID, n.Status.NodeInfo.BootID)
+	n.Annotations[api.AnnotationFacts] = f.Encode()
+}
+
+func theirs(state facts.State) facts.Facts {
+	return facts.Facts{Proxies: []facts.Proxy{{Name: facts.KubeProxy, Mode: facts.ModeIPTables, State: state}}}
+}
+
+func goOffline(n *corev1.Node) {
+	n.Status.Conditions = append(n.Status.Conditions, corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown})
+}
+
+// sync has the node run its Site's current proxy.
+func (w *world) sync(n *corev1.Node) {
+	site := n.Labels[api.LabelSite]
+	revision := w.daemonSet(site).Spec.Template.Annotations["mooring.dev/revision"]
+	report(n, facts.Facts{Proxies: []facts.Proxy{{Name: facts.KubeProxy, State: facts.Live, Managed: true, Revision: revision}}})
+	w.pods = append(w.pods, &plan.Pod{Node: n.Name, Kind: plan.PodManagedProxy, Site: site, Revision: revision, Running: true})
+}
+
+// foreign adds a DaemonSet with this pod spec.
+func (w *world) foreign(name, podSpec string) {
+	w.t.Helper()
+	ds := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}}
+	ds.Spec.Template.Spec = parse[corev1.PodSpec](w.t, podSpec)
+	if trimmed := plan.DaemonSetFrom(ds, namespace); trimmed != nil {
+		w.DaemonSets = append(w.DaemonSets, trimmed)
+	}
+}
+
+func (w *world) daemonSet(site string) *appsv1.DaemonSet {
+	if ds := plan.Resolve(w.Cluster).DaemonSet(site); ds != nil {
+		return ds.Stored
+	}
+	return nil
+}
+
+func (w *world) wait(d time.Duration) int {
+	w.t.Helper()
+	w.now = w.now.Add(d)
+	return w.settle()
+}
+
+// failOver forgets what only the leader knew, and returns how many writes the new one makes.
+func (w *world) failOver() int {
+	w.t.Helper()
+	clear(w.memory)
+	return w.settle()
+}
+
+// settle plans and applies until nothing changes, and returns the number of writes.
+func (w *world) settle() (writes int) {
+	w.t.Helper()
+	for range 10 {
+		wrote := w.pass()
+		if wrote == 0 {
+			return writes
+		}
+		writes += wrote
+	}
+	w.t.Fatal("the plan does not converge")
+	return 0
+}
+
+func (w *world) pass() (writes int) {
+	view := plan.Resolve(w.Cluster)
+	planNode := func(name string, ruling plan.Ruling) plan.NodePlan {
+		pods := slices.DeleteFunc(slices.Clone(w.pods), func(p *plan.Pod) bool { return p.Node != name })
+		p := view.PlanNode(plan.NodeInput{Node: plan.NodeFrom(w.nodes[name]), Pods: pods, Memory: w.memory[name], Ruling: ruling, Now: w.now})
+		w.memory[name], w.nodePlans[name] = p.Memory, p
+		return p
+	}
+	tallies := map[string][]*plan.Standing{}
+	for _, name := range view.SiteNames() {
+		tallies[name] = nil
+	}
+	for name := range w.nodes {
+		standing := planNode(name, 0).Standing
+		for _, site := range standing.Sites() {
+			tallies[site] = append(tallies[site], &standing)
+		}
+	}
+	rulings := map[string]plan.Ruling{}
+	for name, nodes := range tallies {
+		in := plan.SiteInput{Name: name, Nodes: nodes, PullChecks: w.pullChecks, Now: w.now}
+		if i := slices.IndexFunc(w.Sites, func(s *plan.Site) bool { return s.Name == name }); i >= 0 {
+			in.Current = w.Sites[i]
+		}
+		w.sitePlans[name] = view.PlanSite(in)
+		writes += w.applySite(in, w.sitePlans[name])
+		maps.Copy(rulings, w.sitePlans[name].Rulings)
+	}
+	for name, node := range w.nodes {
+		if p := planNode(name, rulings[name]); p.Blocked == "" && !p.Patch.Empty() {
+			w.applyPatch(node, p)
+			writes++
+		}
+	}
+	return writes
+}
+
+func (w *world) applyPatch(node *corev1.Node, p plan.NodePlan) {
+	before, _ := json.Marshal(node)
+	after, err := strategicpatch.StrategicMergePatch(before, p.Patch.JSON(plan.NodeFrom(node)), node)
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	*node = corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: set{}, Annotations: set{}}}
+	if err := json.Unmarshal(after, node); err != nil {
+		w.t.Fatal(err)
+	}
+	w.events = append(w.events, p.Events...)
+}
+
+func (w *world) applySite(in plan.SiteInput, p plan.SitePlan) (writes int) {
+	stored, want := w.daemonSet(in.Name), p.DaemonSet
+	if _, refused := w.Refusals[in.Name]; refused || want != nil && stored != nil && !plan.Differs(stored, want) {
+		want = nil
+	}
+	if want != nil || p.DeleteDaemonSet != nil {
+		w.DaemonSets = slices.DeleteFunc(w.DaemonSets, func(ds *plan.DaemonSet) bool { return ds.Site == in.Name })
+		writes++
+	}
+	if want != nil {
+		w.DaemonSets = append(w.DaemonSets, plan.DaemonSetFrom(want, namespace))
+	}
+	w.pullChecks = slices.DeleteFunc(slices.Clone(w.pullChecks), func(pod *plan.Pod) bool { return slices.Contains(p.DeletePods, pod) })
+	if p.CreatePullCheck != nil {
+		w.pullChecks = append(w.pullChecks, plan.PodFrom(p.CreatePullCheck, namespace))
+		writes++
+	}
+	switch site := in.Current; {
+	case p.RemoveFinalizer:
+		w.Sites = slices.DeleteFunc(w.Sites, func(s *plan.Site) bool { return s == site })
+		writes++
+	case p.AddFinalizer:
+		site.Finalizers = append(site.Finalizers, api.FinalizerBrake)
+		writes++
+	case p.Status != nil && !equalJSON(site.Status, *p.Status):
+		site.Status, site.ResourceVersion = *p.Status, strconv.Itoa(len(site.ResourceVersion))+site.ResourceVersion
+		w.events = append(w.events, p.Events...)
+		writes++
+	}
+	return writes
+}
+
+func equalJSON[T any](a, b T) bool {
+	first, _ := json.Marshal(a)
+	second, _ := json.Marshal(b)
+	return string(first) == string(second)
+}
+
+// expect checks where a node has ended up.
+func (w *world) expect(name, site string, reason api.Reason, managed bool) {
+	w.t.Helper()
+	n := plan.NodeFrom(w.nodes[name])
+	if n.Labels.Get(api.LabelSite) != site || n.Reason != reason || n.Managed() != managed {
+		w.t.Errorf("%s is in Site %q, %q, managed=%t (%s); want %q, %q, managed=%t",
+			name, n.Labels.Get(api.LabelSite), n.Reason, n.Managed(), w.nodePlans[name].Evidence, site, reason, managed)
+	}
+}
+
+// expectCondition checks the reason of a Site's condition; "" means that it is absent.
+func (w *world) expectCondition(site *plan.Site, kind v1alpha1.ConditionType, want v1alpha1.ConditionReason) {
+	w.t.Helper()
+	var got metav1.Condition
+	for _, c := range site.Status.Conditions {
+		if c.Type == string(kind) {
+			got = c
+		}
+	}
+	if got.Reason != string(want) {
+		w.t.Errorf("%s of Site %s is %q (%s); want %q", kind, site.Name, got.Reason, got.Message, want)
+	}
+}
+
+func (w *world) eventCount(reason api.WarningReason) (count int) {
+	for _, e := range w.events {
+		if e.Reason == string(reason) && e.Warning {
+			count++
+		}
+	}
+	return count
+}
+
+func mustAddress(t *testing.T, url string, source state.Source) state.APIServer {
+	t.Helper()
+	server, err := state.NewAPIServer(url, source)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return server
+}

@@ -1,0 +1,118 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/internal/pki"
+	"github.com/mooring-dev/mooring/test/lab"
+)
+
+func TestBootstrapKeepsAnExistingContainerd(t *testing.T) {
+	lab.Parallel(t)
+	const gpuRuntime = `[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]
+  runtime_type = "io.containerd.runc.v2"
+  options = {BinaryName = "nvidia-container-runtime", SystemdCgroup = true}
+`
+	m := newMachine(t, lab.HostOptions{Name: "boot-gpu", Subnet: "10.211.0.0/24", Files: map[string]string{
+		"/etc/containerd/config.toml":            lab.ContainerdConfig + gpuRuntime,
+		"/etc/systemd/system/containerd.service": "[Service]\nType=notify\nExecStart=/usr/bin/env containerd\nKillMode=process\nDelegate=yes\n[Install]\nWantedBy=multi-user.target\n",
+	}}, "boot-gpu", "nodeCIDRs: [10.211.0.0/24]")
+	m.sh("systemctl daemon-reload; systemctl enable --quiet --now containerd")
+	const theirs = "cat /etc/containerd/config.toml; systemctl is-active containerd; systemctl is-enabled containerd; command -v containerd runc"
+	before := m.sh(theirs)
+
+	m.pipe(m.generate("--pause-image=other.invalid/pause:2"), "bash -s", false, "[runtime]", "found 1 problem")
+
+	script := m.generate()
+	if said := m.pipe(script, "bash -s", true, "ClusterIPs work"); strings.Contains(said, "github.com") {
+		t.Errorf("it downloaded what was there:\n%s", said)
+	}
+	m.sh("grep -x 'cgroupDriver: cgroupfs' /var/lib/kubelet/config.yaml")
+	m.pipe(script, "bash -s reset", true)
+	if diff := cmp.Diff(before, m.sh(theirs)); diff != "" {
+		t.Errorf("containerd is not as it was:\n%s", diff)
+	}
+	if left := m.sh("ctr -n k8s.io containers list --quiet"); left != "" {
+		t.Errorf("reset left containers: %s", left)
+	}
+}
+
+func TestBootstrapPreflight(t *testing.T) {
+	lab.Parallel(t)
+	m := newMachine(t, lab.HostOptions{Name: "boot-check", Subnet: "10.212.0.0/24"}, "boot-check", "nodeCIDRs: [10.212.0.0/24]")
+	ctx := t.Context()
+	expect.Must(t, m.RemoveRuntime(ctx))
+	findings := func(script, command string, want ...string) {
+		t.Helper()
+		said := m.pipe(script, command, len(want) == 0)
+		var got []string
+		for _, match := range regexp.MustCompile(`(?m)^\[(\S+)\] .*\n +Remedy: \S.*\n.* --skip (\S+)$`).FindAllStringSubmatch(said, -1) {
+			got = append(got, match[1])
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s: want the findings %q:\n%s", command, want, said)
+		}
+	}
+	const check = "bash -s -- --check"
+	script, before := m.generate(), m.files()
+	findings(script, check)
+	findings(script, "setpriv --reuid=65534 "+check, "root")
+	findings(script, "HTTPS_PROXY=http://127.0.0.1:9 "+check, "http-proxy")
+	findings(script, "HTTPS_PROXY=http://127.0.0.1:9 NO_PROXY=localhost,10.96.0.0/14 "+check)
+	findings(m.generate("--no-token"), check, "token")
+	findings(m.generate("--api-server=https://"+lab.RouterIP+":9"), check, "api-address")
+	findings(m.generate("--node-name="+providerNode.Name), check, "node-name")
+
+	otherCA, err := pki.New()
+	expect.Must(t, err)
+	findings(strings.Replace(script, strings.TrimSpace(string(m.lab.CA)), string(otherCA.Cert), 1), "bash -s", "api-certificate")
+
+	expect.Must(t, m.lab.Apply(ctx, "{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: boot-rival}, spec: {priority: 1, nodeCIDRs: [10.212.0.0/28]}}"))
+	findings(m.generate(), check, "node-address")
+
+	// A token expires when the time in its Secret passes, so moving that time is as good as waiting.
+	token := embeddedToken.FindStringSubmatch(script)[1]
+	_, err = m.lab.Client.CoreV1().Secrets("kube-system").Patch(ctx, "bootstrap-token-"+token[:6], types.MergePatchType,
+		fmt.Appendf(nil, `{"stringData":{"expiration":%q}}`, time.Now().UTC().Format(time.RFC3339)), metav1.PatchOptions{})
+	expect.Must(t, err)
+	expect.Eventually(t, "the token to expire", func(context.Context) error {
+		if _, err := kubernetes.NewForConfigOrDie(m.lab.TokenConfig(token)).Discovery().ServerVersion(); !apierrors.IsUnauthorized(err) {
+			return fmt.Errorf("it is not refused: %w", err)
+		}
+		return nil
+	})
+	findings(script, "bash -s", "token")
+	if diff := cmp.Diff(before, m.files()); diff != "" {
+		t.Errorf("preflight changed the machine:\n%s", diff)
+	}
+
+	// Swap and the clock are the whole machine's, so those two are imitated.
+	port, err := m.Listen("tcp", ":10250")
+	expect.Must(t, err)
+	defer port.Close()
+	m.sh(`echo '/swap file 1 0 -2' >>/lab/swaps
+		printf '#!/bin/sh\n[ "$1" != +%%s ] || set -- -d +1hour "$1"\nexec /bin/date "$@"\n' | install /dev/stdin /usr/local/bin/date
+		ip route add 10.96.5.0/24 dev eth0
+		ip address add 10.213.0.9/32 dev eth0
+		install -D /dev/null /etc/kubernetes/kubelet.conf`)
+	all := []string{"swap", "clock", "token", "service-route", "ports", "other-cluster"}
+	findings(script, "bash -s", all...)
+	findings(script, check+" --skip "+strings.Join(all, ","))
+	m.sh("ip address del " + m.IP.String() + "/32 dev eth0")
+	findings(script, check+" --skip api-address,"+strings.Join(all, ","), "node-address")
+}

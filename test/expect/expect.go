@@ -1,0 +1,61 @@
+// Package expect has the waits and assertions that all of the tests share.
+package expect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+)
+
+// ErrUnavailable marks an error that means "this machine cannot run it", as opposed to "it is broken".
+var ErrUnavailable = errors.New("not available on this machine")
+
+// Skip skips a test for want of something, and notes that for the summary of `make test`.
+// With CI=true it fails the test instead.
+func Skip(t testing.TB, missing string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("CI=true allows no skips: %s", missing)
+	}
+	if path := os.Getenv("MOORING_SKIP_LOG"); path != "" {
+		log, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+		Must(t, err)
+		defer log.Close()
+		fmt.Fprintln(log, missing)
+	}
+	t.Skip(missing)
+}
+
+// Must ends the test if err is not nil: with [Skip] for [ErrUnavailable], and as a failure otherwise.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if errors.Is(err, ErrUnavailable) {
+		Skip(t, err.Error())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Eventually is [Wait] for tests.
+func Eventually(t testing.TB, what string, check func(context.Context) error) {
+	t.Helper()
+	Must(t, Wait(t.Context(), what, check))
+}
+
+// Consistently fails the test if check returns an error at any time in the period.
+func Consistently(t testing.TB, what string, period time.Duration, check func(context.Context) error) {
+	t.Helper()
+	for start := time.Now(); ; time.Sleep(slowestPoll) {
+		elapsed := time.Since(start)
+		if err := check(t.Context()); err != nil {
+			t.Fatalf("%s held for only %s: %v", what, elapsed.Round(time.Millisecond), err)
+		}
+		if elapsed >= period {
+			return
+		}
+	}
+}

@@ -1,0 +1,249 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/internal/pki"
+	"github.com/mooring-dev/mooring/test/internal/programs"
+	"github.com/mooring-dev/mooring/test/internal/rundir"
+)
+
+const (
+	// AdminUser is the user of [APIServer.Config], as the audit log names it.
+	AdminUser = "lab-admin"
+
+	// ServiceCIDR and ServiceCIDRv6 are the ranges of ClusterIPs.
+	ServiceCIDR   = "10.96.0.0/16"
+	ServiceCIDRv6 = "fd00:96::/112"
+	// KubernetesIP is the ClusterIP of the Service default/kubernetes.
+	KubernetesIP = "10.96.0.1"
+)
+
+// APIServerOptions adjusts an API server. The zero value suits most tests.
+type APIServerOptions struct {
+	// Flags are added to kube-apiserver's own. For a flag that takes one value, they win.
+	Flags []string
+	// NoAudit switches the audit log off, which benchmarks want.
+	NoAudit bool
+}
+
+// APIServer is etcd and kube-apiserver, with the Node and RBAC authorisers and NodeRestriction.
+// The embedded Component is kube-apiserver: it keeps its address and data across a restart.
+type APIServer struct {
+	*Component
+	Etcd *Component
+
+	// URL is where the server listens, and CA verifies it, in PEM.
+	URL string
+	CA  []byte
+	// Version is the server's version, such as v1.34.3.
+	Version string
+	// Dir holds the server's files, and goes when it is closed.
+	Dir string
+
+	// Config, Kubeconfig and the clients are an administrator's, with no rate limit.
+	Config     *rest.Config
+	Kubeconfig string
+	Client     kubernetes.Interface
+	Dynamic    dynamic.Interface
+
+	programs programs.Set
+	ca       *pki.Authority
+	audited  bool
+	run      *rundir.Dir // nil in a Lab, whose files vanish with its namespaces
+}
+
+// StartAPIServer starts an API server alone, on loopback. No controller runs, so it does without the two admission
+// plugins that depend on one: pods need no ServiceAccount, and new Nodes get no not-ready taint.
+func StartAPIServer(ctx context.Context, options APIServerOptions) (*APIServer, error) {
+	set, err := programs.Locate()
+	if err != nil {
+		return nil, err
+	}
+	if err := set.Require("kube-apiserver"); err != nil {
+		if runtime.GOOS != "linux" {
+			err = errors.New("off Linux, set KUBE_BIN_DIR to a folder with kube-apiserver and etcd")
+		}
+		return nil, fmt.Errorf("the API server is %w: %w", expect.ErrUnavailable, err)
+	}
+	run, err := rundir.New()
+	if err != nil {
+		return nil, err
+	}
+	options.Flags = slices.Concat([]string{
+		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+		"--endpoint-reconciler-type=none", // an endpoint may not be on loopback
+	}, options.Flags)
+
+	// Another process can take a port between our look at it and the server's bind.
+	const attempts = 3
+	for attempt := 1; ; attempt++ {
+		server := &APIServer{Dir: filepath.Join(run.Path, strconv.Itoa(attempt)), programs: set, run: run}
+		err := server.start(ctx, netip.MustParseAddr("127.0.0.1"), options)
+		if err == nil {
+			return server, nil
+		}
+		if attempt == attempts || !portWasTaken(err) {
+			return nil, errors.Join(err, server.Close())
+		}
+		server.kill()
+	}
+}
+
+// Close ends the server and deletes its files.
+func (s *APIServer) Close() error {
+	s.kill()
+	if s.run == nil {
+		return nil
+	}
+	return s.run.Remove()
+}
+
+// Program returns the path of a Kubernetes program of this server's version, such as kubectl or kube-proxy.
+func (s *APIServer) Program(name string) string { return s.programs.Path(name) }
+
+// Checkout returns the path of a file in the source tree, given from its root.
+func (s *APIServer) Checkout(path string) string { return filepath.Join(s.programs.Checkout, path) }
+
+func (s *APIServer) kill() {
+	for _, component := range []*Component{s.Component, s.Etcd} {
+		if component != nil {
+			component.Kill()
+		}
+	}
+}
+
+func (s *APIServer) path(name string) string { return filepath.Join(s.Dir, name) }
+
+func (s *APIServer) component(name string, argv ...string) *Component {
+	return &Component{Name: name, LogPath: s.path(name + ".log"), argv: argv}
+}
+
+func (s *APIServer) start(ctx context.Context, address netip.Addr, options APIServerOptions) error {
+	ports, err := freePorts(3)
+	if err != nil {
+		return err
+	}
+	port, etcdAddress, peerURL := ports[0], "127.0.0.1:"+ports[1], "http://127.0.0.1:"+ports[2]
+	if !address.IsLoopback() {
+		port = "6443" // the namespace is the lab's own
+	}
+	s.URL = "https://" + net.JoinHostPort(address.String(), port)
+	if err := s.writeFiles(address); err != nil {
+		return err
+	}
+	if err := s.connect(); err != nil {
+		return err
+	}
+
+	s.Etcd = s.component("etcd", s.programs.Etcd,
+		"--data-dir="+s.path("etcd"), "--unsafe-no-fsync", "--log-level=warn", "--quota-backend-bytes=8589934592",
+		"--listen-client-urls=http://"+etcdAddress, "--advertise-client-urls=http://"+etcdAddress,
+		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL,
+		"--heartbeat-interval=20", "--election-timeout=100", // a lone member still waits out one election
+		"--watch-progress-notify-interval=5s")
+	s.Etcd.ready = func(ctx context.Context) error { return accepts(ctx, "tcp", etcdAddress) }
+	if err := s.Etcd.Start(ctx); err != nil {
+		return err
+	}
+
+	s.audited = !options.NoAudit
+	s.Component = s.component("kube-apiserver", slices.Concat([]string{
+		s.Program("kube-apiserver"),
+		"--etcd-servers=http://" + etcdAddress,
+		"--bind-address=" + address.String(), "--advertise-address=" + address.String(), "--secure-port=" + port,
+		"--service-cluster-ip-range=" + ServiceCIDR + "," + ServiceCIDRv6,
+		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
+		"--enable-bootstrap-token-auth", "--allow-privileged",
+		"--client-ca-file=" + s.path("ca.crt"),
+		"--tls-cert-file=" + s.path("server.crt"), "--tls-private-key-file=" + s.path("server.key"),
+		"--service-account-issuer=https://kubernetes.default.svc",
+		"--service-account-key-file=" + s.path("tokens.key"), "--service-account-signing-key-file=" + s.path("tokens.key"),
+		"--kubelet-client-certificate=" + s.path("kubelet-client.crt"), "--kubelet-client-key=" + s.path("kubelet-client.key"),
+		"--kubelet-preferred-address-types=InternalIP",
+		"--shutdown-watch-termination-grace-period=1s",
+	}, s.auditFlags(), options.Flags)...)
+	s.ready = s.serving
+	if err := s.Start(ctx); err != nil {
+		return err
+	}
+	version, err := s.Client.Discovery().ServerVersion()
+	if err != nil {
+		return err
+	}
+	s.Version = version.GitVersion
+	return nil
+}
+
+// serving also waits for what the server creates just after it turns ready.
+func (s *APIServer) serving(ctx context.Context) error {
+	for _, path := range []string{"/readyz", "/api/v1/namespaces/kube-public", "/api/v1/namespaces/default/services/kubernetes"} {
+		if err := s.Client.CoreV1().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *APIServer) writeFiles(address netip.Addr) (err error) {
+	if s.ca, err = pki.New(); err != nil {
+		return err
+	}
+	s.CA = s.ca.Cert
+	server, err := s.ca.Server(address.String(), KubernetesIP, "localhost",
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local")
+	if err != nil {
+		return err
+	}
+	kubeletClient, err := s.ca.Client("kube-apiserver-kubelet-client", "system:masters")
+	if err != nil {
+		return err
+	}
+	tokenKey, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+		return err
+	}
+	for name, content := range map[string][]byte{
+		"ca.crt": s.ca.Cert, "ca.key": s.ca.Key,
+		"server.crt": server.Cert, "server.key": server.Key,
+		"kubelet-client.crt": kubeletClient.Cert, "kubelet-client.key": kubeletClient.Key,
+		"tokens.key": tokenKey, auditPolicyFile: []byte(auditPolicy),
+	} {
+		if err := os.WriteFile(s.path(name), content, 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *APIServer) connect() (err error) {
+	if s.Config, err = s.UserConfig(AdminUser, "system:masters"); err != nil {
+		return err
+	}
+	if s.Kubeconfig, err = s.WriteKubeconfig(s.Config); err != nil {
+		return err
+	}
+	if s.Client, err = kubernetes.NewForConfig(s.Config); err != nil {
+		return err
+	}
+	s.Dynamic, err = dynamic.NewForConfig(s.Config)
+	return err
+}

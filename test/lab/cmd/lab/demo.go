@@ -1,0 +1,264 @@
+package main
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
+	"github.com/mooring-dev/mooring/test/lab/mirror"
+)
+
+//go:embed sites.yaml
+var sites string
+
+const roles = `apiVersion: v1
+kind: ConfigMap
+metadata: {name: mooring-config, namespace: mooring-system}
+data:
+  config.yaml: |
+    roles:
+      - fromLabel: nodeGroup
+      - fromLabel: agentpool
+`
+
+// machines are the two that join from outside.
+var machines = []struct {
+	lab.HostOptions
+	site, label string
+}{
+	{lab.HostOptions{Name: "press-1", Subnet: "10.20.0.0/24", Systemd: true}, "factory", "nodeGroup=edge"},
+	{lab.HostOptions{Name: "gpu-1", Subnet: "172.31.0.0/24", Systemd: true, DMI: map[string]string{"sys_vendor": "Amazon EC2", "product_name": "g5.xlarge"}}, "aws", "nodeGroup=gpu"},
+}
+
+// demo tells the story. Every line of it is the outcome of a real request or command.
+type demo struct {
+	out   io.Writer
+	began time.Time
+
+	lab     *lab.Lab
+	service *lab.EchoService
+	// hosts are the provider's node and then the machines.
+	hosts []*lab.Host
+	pod   *lab.Pod
+}
+
+func newDemo(out io.Writer) *demo { return &demo{out: out, began: time.Now()} }
+
+func (d *demo) outside() *lab.Host { return d.hosts[1] }
+
+func (d *demo) tell(ctx context.Context, options lab.Options) (err error) {
+	d.heading("Starting an AKS-like cluster: its kube-proxy runs only on the provider's nodes")
+	if d.lab, err = lab.Start(ctx, options); err != nil {
+		return err
+	}
+	for _, act := range []func(context.Context) error{d.startProvider, d.joinMachines, d.showFault, d.install, d.showRepair, d.showPlugin} {
+		if err := act(ctx); err != nil {
+			report := d.lab.Report(ctx)
+			for _, host := range d.hosts[min(1, len(d.hosts)):] {
+				report += host.Report(ctx)
+			}
+			return fmt.Errorf("%w\n%s", err, report)
+		}
+	}
+	return nil
+}
+
+func (d *demo) startProvider(ctx context.Context) error {
+	if err := d.lab.InstallProvider(ctx); err != nil {
+		return err
+	}
+	provider, err := d.lab.AddProviderNode(ctx, "aks-system-0")
+	if err != nil {
+		return err
+	}
+	d.hosts = append(d.hosts, provider.Host)
+	if d.service, err = d.lab.AddEchoService(ctx, "hello"); err != nil {
+		return err
+	}
+	return errors.Join(d.writeFile("sites.yaml", sites), d.writeFile("roles.yaml", roles), d.service.MoveTo(ctx, provider.Host))
+}
+
+func (d *demo) joinMachines(ctx context.Context) error {
+	d.heading("Joining two plain machines from outside, each with a generated script")
+	downloads, err := mirror.Start(d.lab)
+	if err != nil {
+		return err
+	}
+	var joins errgroup.Group
+	for _, machine := range machines {
+		host, err := d.lab.AddHost(ctx, machine.HostOptions)
+		if err != nil {
+			return err
+		}
+		d.hosts = append(d.hosts, host)
+		args := []string{"mooring", "bootstrap", "-f", "sites.yaml", "--site", machine.site, "--label", machine.label}
+		fmt.Fprintf(d.out, "$ kubectl %s … | on %s bash -s -- --wait registered\n", strings.Join(args, " "), host.Name)
+		joins.Go(func() error { return d.join(ctx, host, slices.Concat(args, downloads.Flags)) })
+	}
+	if err := joins.Wait(); err != nil {
+		return err
+	}
+	if d.pod, err = d.outside().RunPod(ctx, "client"); err != nil {
+		return err
+	}
+	return d.show(ctx, "get", "nodes")
+}
+
+func (d *demo) join(ctx context.Context, host *lab.Host, args []string) error {
+	// The pod network is not Mooring's job, so the lab brings its own.
+	if err := errors.Join(host.RemoveRuntime(ctx), host.InstallCNI()); err != nil {
+		return err
+	}
+	var script, log strings.Builder
+	generate := d.kubectl(ctx, args...)
+	generate.Stdout, generate.Stderr = &script, &log
+	if err := generate.Run(); err != nil {
+		return fmt.Errorf("kubectl mooring bootstrap: %w\n%s", err, &log)
+	}
+	join := host.Command(ctx, "bash", "-s", "--", "--wait=registered")
+	join.Stdin, join.Stdout, join.Stderr = strings.NewReader(script.String()), &log, &log
+	if err := join.Run(); err != nil {
+		return fmt.Errorf("the script on %s: %w\n%s", host.Name, err, &log)
+	}
+	return expect.Wait(ctx, host.Name, host.Ready)
+}
+
+// client is a place from which the Service is asked.
+type client struct {
+	name string
+	lab.Fetcher
+}
+
+func (d *demo) clients() []client {
+	var all []client
+	for _, host := range d.hosts {
+		all = append(all, client{host.Name, host})
+	}
+	return append(all, client{"a pod on " + d.outside().Name, d.pod})
+}
+
+func (d *demo) showFault(ctx context.Context) error {
+	d.heading("The nodes are Ready, but on those from outside no ClusterIP works")
+	if err := d.awaitAnswer(ctx, d.clients()[0]); err != nil {
+		return err
+	}
+	for _, from := range d.clients()[1:] {
+		if d.ask(ctx, from) == nil {
+			return fmt.Errorf("the Service answered %s before Mooring was installed", from.name)
+		}
+	}
+	return nil
+}
+
+func (d *demo) install(ctx context.Context) error {
+	d.heading("Installing Mooring, and saying which nodes form a Site")
+	fmt.Fprintln(d.out, "$ kubectl apply -f manifests/install.yaml")
+	if err := d.lab.InstallMooring(ctx); err != nil {
+		return err
+	}
+	fmt.Fprintf(d.out, "$ cat sites.yaml\n%s", sites)
+	return d.show(ctx, "apply", "-f", "sites.yaml", "-f", "roles.yaml")
+}
+
+func (d *demo) showRepair(ctx context.Context) error {
+	d.heading("The same requests again")
+	for _, from := range d.clients() {
+		if err := d.awaitAnswer(ctx, from); err != nil {
+			return err
+		}
+	}
+	err := expect.Wait(ctx, "the Sites to count their nodes", func(ctx context.Context) error {
+		counts, err := d.lab.Kubectl(ctx, "get", "sites", "-o", "jsonpath={range .items[*]}{.status.synced}{.status.reachable}{end}")
+		if err == nil && counts != strings.Repeat("11", len(machines)) {
+			return fmt.Errorf("their counts of synced and reachable nodes are %q", counts)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.show(ctx, "get", "nodes", "-L", "mooring.dev/site,mooring.dev/cloud,mooring.dev/kube-proxy"), d.show(ctx, "get", "sites"))
+}
+
+func (d *demo) showPlugin(ctx context.Context) error {
+	d.heading("Asking the plugin whether all is well, and why")
+	// status exits with 1 for as long as anything is still settling.
+	err := expect.Wait(ctx, "all to be well", func(ctx context.Context) error {
+		if report, err := d.kubectl(ctx, "mooring", "status").CombinedOutput(); err != nil {
+			return fmt.Errorf("%w\n%s", err, report)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, args := range [][]string{{"mooring", "status"}, {"mooring", "check"}, {"mooring", "explain", d.outside().Name}} {
+		if err := d.show(ctx, args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *demo) awaitAnswer(ctx context.Context, from client) error {
+	return expect.Wait(ctx, "the Service to answer "+from.name, func(ctx context.Context) error {
+		if err := d.service.Check(ctx, from); err != nil {
+			return err
+		}
+		return d.ask(ctx, from)
+	})
+}
+
+func (d *demo) ask(ctx context.Context, from client) error {
+	outcome := "no answer"
+	answer, err := from.Fetch(ctx, d.service.URL)
+	if err == nil {
+		outcome = "answered by " + answer
+	}
+	fmt.Fprintf(d.out, "  GET %s from %-17s %s\n", d.service.URL, from.name+":", outcome)
+	return err
+}
+
+func (d *demo) heading(text string) {
+	fmt.Fprintf(d.out, "\n[%3.0fs] %s\n", time.Since(d.began).Seconds(), text)
+}
+
+// show runs kubectl where the user can see it.
+func (d *demo) show(ctx context.Context, args ...string) error {
+	fmt.Fprintf(d.out, "\n$ kubectl %s\n", strings.Join(args, " "))
+	cmd := d.kubectl(ctx, args...)
+	cmd.Stdout, cmd.Stderr = d.out, d.out
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("kubectl %s: %w", strings.Join(args, " "), err)
+	}
+	return nil
+}
+
+func (d *demo) kubectl(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, d.lab.Program("kubectl"), args...)
+	cmd.Dir, cmd.Env = d.lab.Dir, d.environment()
+	return cmd
+}
+
+// environment puts kubectl and the plugin on the PATH, and keeps kubectl out of the user's home.
+func (d *demo) environment() []string {
+	return append(os.Environ(),
+		"PATH="+d.lab.Checkout("bin")+":"+d.lab.Program("")+":"+os.Getenv("PATH"),
+		"KUBECONFIG="+d.lab.Kubeconfig, "KUBECACHEDIR="+filepath.Join(d.lab.Dir, "kubectl-cache"))
+}
+
+func (d *demo) writeFile(name, content string) error {
+	return os.WriteFile(filepath.Join(d.lab.Dir, name), []byte(content), 0o644)
+}

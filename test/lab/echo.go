@@ -1,0 +1,226 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/mooring-dev/mooring/test/expect"
+)
+
+const (
+	// EchoPort is where [EchoImage] listens.
+	EchoPort = 8080
+
+	// fetchTimeout is short because a ClusterIP that nothing serves may never answer.
+	fetchTimeout = time.Second
+	// drainPeriod gives a working proxy time to follow a move, so that only a stale one loses connections.
+	drainPeriod = 3 * time.Second
+)
+
+// Fetcher is a place in the lab that can make HTTP requests: a [Host], a [Node] or a [Pod].
+type Fetcher interface {
+	// Fetch gets a URL over a new connection, and returns the answer without its last newline.
+	Fetch(ctx context.Context, url string) (string, error)
+}
+
+// Fetch gets a URL from the host's network, and gives up after a second.
+func (h *Host) Fetch(ctx context.Context, url string) (string, error) {
+	return h.fetch(ctx, url, fetchTimeout)
+}
+
+// Patiently returns the host as a client that a stalled machine cannot fail. It still notices
+// a ClusterIP with no rule, which the router refuses.
+func (h *Host) Patiently() Fetcher { return patientHost{h} }
+
+type patientHost struct{ host *Host }
+
+func (p patientHost) Fetch(ctx context.Context, url string) (string, error) {
+	return p.host.fetch(ctx, url, 30*fetchTimeout)
+}
+
+func (h *Host) fetch(ctx context.Context, url string, timeout time.Duration) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return "", err
+	}
+	response, err := (&http.Transport{
+		DisableKeepAlives: true,
+		// The transport's own context outlives the request.
+		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
+			return h.Dial(ctx, network, address)
+		},
+	}).RoundTrip(request)
+	if err != nil {
+		return "", fmt.Errorf("%s from %s: %w", url, h.Name, err)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	answer := strings.TrimSuffix(string(body), "\n")
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s: %s", response.Status, answer)
+	}
+	return answer, err
+}
+
+// Pod is a running pod of [EchoImage], in the default namespace and on the pod network.
+type Pod struct {
+	Name string
+	IP   netip.Addr
+	host *Host
+}
+
+// RunPod starts an echo pod on the host's Node, with the label app=name, and waits until it answers.
+func (h *Host) RunPod(ctx context.Context, name string) (*Pod, error) {
+	pods := h.lab.Client.CoreV1().Pods(metav1.NamespaceDefault)
+	_, err := pods.Create(ctx, &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}},
+		Spec: corev1.PodSpec{
+			NodeName:                     h.Name,
+			AutomountServiceAccountToken: new(false),
+			Tolerations:                  []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+			Containers:                   []corev1.Container{{Name: "echo", Image: EchoImage}},
+		},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return nil, err
+	}
+	pod := &Pod{Name: name, host: h}
+	return pod, expect.Wait(ctx, "pod "+name, func(ctx context.Context) error {
+		object, err := pods.Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if pod.IP, err = netip.ParseAddr(object.Status.PodIP); err != nil {
+			return fmt.Errorf("it has no address, and is %s", podState(object))
+		}
+		_, err = h.Fetch(ctx, pod.URL())
+		return err
+	})
+}
+
+// URL returns the pod's own address.
+func (p *Pod) URL() string { return "http://" + netip.AddrPortFrom(p.IP, EchoPort).String() }
+
+// Fetch has the pod get a URL, and gives up after a second.
+func (p *Pod) Fetch(ctx context.Context, target string) (string, error) {
+	return p.host.fetch(ctx, p.URL()+"/fetch?url="+url.QueryEscape(target), 3*fetchTimeout)
+}
+
+// EchoService is a dual-stack Service in the default namespace, on port 80. Its one endpoint is served by this
+// process, so it needs no pod and moves at once. Each endpoint answers with a name of its own.
+type EchoService struct {
+	Name string
+	// URL and URLv6 lead to its ClusterIPs.
+	URL, URLv6 string
+
+	lab *Lab
+
+	mu      sync.Mutex
+	moves   int
+	backend *http.Server
+}
+
+// AddEchoService creates an echo Service with its endpoint on the router.
+func (l *Lab) AddEchoService(ctx context.Context, name string) (*EchoService, error) {
+	service, err := l.Client.CoreV1().Services(metav1.NamespaceDefault).Create(ctx, &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: corev1.ServiceSpec{
+			IPFamilyPolicy: new(corev1.IPFamilyPolicyRequireDualStack),
+			Ports:          []corev1.ServicePort{{Name: "http", Port: 80}},
+		},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return nil, err
+	}
+	s := &EchoService{Name: name, URL: "http://" + service.Spec.ClusterIPs[0], URLv6: "http://[" + service.Spec.ClusterIPs[1] + "]", lab: l}
+	return s, s.Move(ctx)
+}
+
+// Move replaces the endpoint with a new one on the router. The old one answers for three more seconds.
+func (s *EchoService) Move(ctx context.Context) error {
+	listener, err := net.Listen("tcp", ":0")
+	if err != nil {
+		return err
+	}
+	return s.serve(ctx, listener, netip.MustParseAddr(RouterIP), netip.MustParseAddr(RouterIPv6))
+}
+
+// MoveTo is Move with the new endpoint on a host.
+func (s *EchoService) MoveTo(ctx context.Context, host *Host) error {
+	listener, err := host.Listen("tcp", ":0")
+	if err != nil {
+		return err
+	}
+	return s.serve(ctx, listener, host.IP, host.IPv6)
+}
+
+// Check returns nil if the IPv4 ClusterIP, asked from there, leads to the current endpoint.
+func (s *EchoService) Check(ctx context.Context, from Fetcher) error {
+	answer, err := from.Fetch(ctx, s.URL)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if want := s.endpointName(); answer != want {
+		return fmt.Errorf("%s was answered by %q, not by %q", s.URL, answer, want)
+	}
+	return nil
+}
+
+// Remove deletes the Service and ends its endpoint.
+func (s *EchoService) Remove(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.backend.Close()
+	return s.lab.Delete(context.WithoutCancel(ctx),
+		fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %q}}", s.Name)+s.slice("IPv4", netip.Addr{}, "0")+s.slice("IPv6", netip.Addr{}, "0"))
+}
+
+func (s *EchoService) endpointName() string { return fmt.Sprintf("%s-%d", s.Name, s.moves) }
+
+func (s *EchoService) serve(ctx context.Context, listener net.Listener, v4, v6 netip.Addr) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old := s.backend; old != nil {
+		time.AfterFunc(drainPeriod, func() { old.Close() })
+	}
+	s.moves++
+	name := s.endpointName()
+	s.backend = &http.Server{
+		Handler:           http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, name) }),
+		ReadHeaderTimeout: time.Minute,
+	}
+	go s.backend.Serve(listener) //nolint:errcheck // it always ends with an error, on Close
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	return s.lab.Apply(ctx, s.slice("IPv4", v4, port)+s.slice("IPv6", v6, port))
+}
+
+func (s *EchoService) slice(family string, address netip.Addr, port string) string {
+	endpoint := ""
+	if address.IsValid() {
+		endpoint = fmt.Sprintf("{addresses: [%q]}", address)
+	}
+	return fmt.Sprintf(`
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {name: %q, labels: {kubernetes.io/service-name: %q}}
+addressType: %s
+ports: [{name: http, port: %s}]
+endpoints: [%s]
+`, s.Name+"-"+strings.ToLower(family), s.Name, family, port, endpoint)
+}

@@ -1,0 +1,127 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/mooring-dev/mooring/test/internal/images"
+)
+
+// The images that every node has. No registry can be reached, so a pod with any other fails to pull.
+const (
+	// PauseImage does nothing until it is stopped.
+	PauseImage = "lab.invalid/pause:1"
+	// EchoImage answers HTTP on [EchoPort] with its pod's name.
+	EchoImage = "lab.invalid/echo:1"
+	// MooringImage is there with [Options.Mooring].
+	MooringImage = "ghcr.io/mooring-dev/mooring:dev"
+
+	providerProxyRepository = "provider.invalid/oss/kubernetes/kube-proxy"
+	upstreamProxyRepository = "registry.k8s.io/kube-proxy"
+
+	// Both are made by the Makefile.
+	echoProgram    = "bin/lab-echo"
+	mooringArchive = "bin/mooring-image.tar"
+)
+
+// ProviderProxyImage returns the name under which the provider runs kube-proxy.
+func (l *Lab) ProviderProxyImage() string { return providerProxyRepository + ":" + l.Version }
+
+// UpstreamProxyImage returns upstream's name for the same image.
+func (l *Lab) UpstreamProxyImage() string { return upstreamProxyRepository + ":" + l.Version }
+
+// ImageArchives returns the archives of the images that every node has.
+func (l *Lab) ImageArchives() ([]string, error) {
+	if _, err := l.imageStore(); err != nil {
+		return nil, err
+	}
+	return filepath.Glob(l.path("images/*.tar"))
+}
+
+// buildImageStore imports and unpacks the images once, into a containerd root that each node starts from.
+func (l *Lab) buildImageStore(ctx context.Context, options Options) (string, error) {
+	dir := l.path("images")
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	if err := l.saveImages(ctx, dir, options); err != nil {
+		return "", fmt.Errorf("pack images: %w", err)
+	}
+	store, socket, config := filepath.Join(dir, "store"), filepath.Join(dir, "socket"), filepath.Join(dir, "config.toml")
+	if err := os.WriteFile(config, fmt.Appendf(nil, "version = 2\ndisabled_plugins = [%s, %q]\n", unusedPlugins, "io.containerd.grpc.v1.cri"), 0o600); err != nil {
+		return "", err
+	}
+	containerd := l.component("image-store", "containerd", "--config="+config, "--root="+store, "--state="+filepath.Join(dir, "state"), "--address="+socket)
+	containerd.ready = func(ctx context.Context) error { return accepts(ctx, "unix", socket) }
+	defer containerd.Stop()
+	if err := containerd.Start(ctx); err != nil {
+		return "", err
+	}
+	archives, _ := filepath.Glob(filepath.Join(dir, "*.tar"))
+	for _, archive := range archives {
+		if err := run(exec.CommandContext(ctx, "ctr", "--address="+socket, "--namespace=k8s.io", "images", "import", archive)); err != nil {
+			return "", err
+		}
+	}
+	return store, nil
+}
+
+func (l *Lab) saveImages(ctx context.Context, dir string, options Options) error {
+	banner, err := output(exec.CommandContext(ctx, l.Program("kube-proxy"), "--version"))
+	if err != nil {
+		return err
+	}
+	version := strings.TrimSpace(strings.TrimPrefix(banner, "Kubernetes"))
+	proxy, err := images.KubeProxy(ctx, l.Program("kube-proxy"), providerProxyRepository+":"+version, upstreamProxyRepository+":"+version)
+	if err != nil {
+		return err
+	}
+	echo := map[string]string{"/echo": l.Checkout(echoProgram)}
+	for name, image := range map[string]images.Image{
+		"kube-proxy.tar": proxy,
+		"pause.tar":      {Tags: []string{PauseImage}, Entrypoint: []string{"/echo", "pause"}, Files: echo},
+		"echo.tar":       {Tags: []string{EchoImage}, Entrypoint: []string{"/echo", "serve"}, Files: echo},
+	} {
+		if err := image.Save(filepath.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	if !options.Mooring {
+		return nil
+	}
+	return run(exec.CommandContext(ctx, "cp", l.Checkout(mooringArchive), filepath.Join(dir, "mooring.tar")))
+}
+
+// copyImageStore costs next to nothing: blobs and unpacked layers never change, so they are hard links,
+// and only the databases are copied.
+func (h *Host) copyImageStore(ctx context.Context) error {
+	store, err := h.lab.imageStore()
+	if err != nil {
+		return err
+	}
+	const script = `cp -al "$0" "$1" && cd "$0" && cp --remove-destination --parents ./*/*.db "$1"`
+	return run(exec.CommandContext(ctx, "sh", "-c", script, store, filepath.Join(h.dir, "root/var/lib/containerd")))
+}
+
+// TagImage gives an image on this host further names, as if they had been pulled.
+func (h *Host) TagImage(ctx context.Context, image string, names ...string) error {
+	return h.images(ctx, append([]string{"tag", "--force", image}, names...)...)
+}
+
+// ImportImage loads an image archive that the host can see.
+func (h *Host) ImportImage(ctx context.Context, archive string) error {
+	return h.images(ctx, "import", archive)
+}
+
+// RemoveImage takes a name off an image on this host.
+func (h *Host) RemoveImage(ctx context.Context, name string) error {
+	return h.images(ctx, "remove", name)
+}
+
+func (h *Host) images(ctx context.Context, args ...string) error {
+	return run(h.Command(ctx, "ctr", append([]string{"--namespace=k8s.io", "images"}, args...)...))
+}

@@ -1,0 +1,122 @@
+// Package mirror serves, inside a lab, all that the join script downloads.
+//
+// The files have upstream's names and layout, but hold the lab's kubelet and this machine's containerd, runc and
+// CNI plugins. So the script needs the mirror's own checksums.
+package mirror
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"github.com/mooring-dev/mooring/bootstrap"
+	"github.com/mooring-dev/mooring/test/lab"
+)
+
+// Mirror is a folder that every host can see, and an HTTP server for it. It lasts as long as the lab.
+type Mirror struct {
+	Dir string
+	URL string
+	// Checksums is the path of a file for the flag --checksums. It leaves out the kubelet, whose checksum lies beside it.
+	Checksums string
+	// Flags make kubectl mooring bootstrap use the mirror and the lab's images.
+	Flags []string
+}
+
+// Start fills a mirror and serves it.
+func Start(l *lab.Lab) (*Mirror, error) {
+	dir, err := os.MkdirTemp(l.Dir, "mirror-")
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", lab.RouterIP+":0")
+	if err != nil {
+		return nil, err
+	}
+	server := &http.Server{Handler: http.FileServer(http.Dir(dir)), ReadHeaderTimeout: time.Minute}
+	go server.Serve(listener) //nolint:errcheck // it ends with the lab
+	m := &Mirror{Dir: dir, URL: "http://" + listener.Addr().String(), Checksums: filepath.Join(dir, "SHA256SUMS")}
+	if err := m.fill(l); err != nil {
+		return nil, fmt.Errorf("fill the mirror: %w", err)
+	}
+	archives, err := l.ImageArchives()
+	m.Flags = []string{"--mirror=" + m.URL, "--checksums=" + m.Checksums, "--pause-image=" + lab.PauseImage}
+	for _, archive := range archives {
+		m.Flags = append(m.Flags, "--image-archive="+archive)
+	}
+	return m, err
+}
+
+// AddKubelet publishes a kubelet and its checksum under a version.
+func (m *Mirror) AddKubelet(version string, program []byte) error {
+	name := bootstrap.Downloads(version, runtime.GOARCH)["kubelet"]
+	return errors.Join(m.write(name, program), m.write(name+".sha256", fmt.Appendf(nil, "%x\n", sha256.Sum256(program))))
+}
+
+func (m *Mirror) fill(l *lab.Lab) error {
+	kubelet, err1 := os.ReadFile(l.Program("kubelet"))
+	runc, err2 := readProgram("runc")
+	containerd, err3 := pack("bin", "containerd", "containerd-shim-runc-v2", "ctr")
+	plugins := lab.CNIPlugins()
+	cni, err4 := pack(".", plugins+"/loopback", plugins+"/ptp", plugins+"/host-local")
+	if err := errors.Join(err1, err2, err3, err4); err != nil {
+		return err
+	}
+	paths := bootstrap.Downloads(l.Version, runtime.GOARCH)
+	var sums []byte
+	for name, content := range map[string][]byte{"runc": runc, "containerd": containerd, "cni": cni} {
+		if err := m.write(paths[name], content); err != nil {
+			return err
+		}
+		sums = fmt.Appendf(sums, "%x  ./%s\n", sha256.Sum256(content), paths[name])
+	}
+	return errors.Join(m.AddKubelet(l.Version, kubelet), os.WriteFile(m.Checksums, sums, 0o644))
+}
+
+func (m *Mirror) write(name string, content []byte) error {
+	name = filepath.Join(m.Dir, name)
+	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(name, content, 0o644)
+}
+
+func readProgram(name string) ([]byte, error) {
+	found, err := exec.LookPath(name)
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(found)
+}
+
+// pack returns a .tar.gz with the programs in one folder.
+func pack(folder string, programs ...string) ([]byte, error) {
+	var out bytes.Buffer
+	zip, _ := gzip.NewWriterLevel(&out, gzip.NoCompression) // a valid level; nothing here is worth the CPU
+	archive := tar.NewWriter(zip)
+	for _, program := range programs {
+		content, err := readProgram(program)
+		if err != nil {
+			return nil, err
+		}
+		if err := archive.WriteHeader(&tar.Header{Name: path.Join(folder, path.Base(program)), Mode: 0o755, Size: int64(len(content))}); err != nil {
+			return nil, err
+		}
+		if _, err := archive.Write(content); err != nil {
+			return nil, err
+		}
+	}
+	err := errors.Join(archive.Close(), zip.Close())
+	return out.Bytes(), err
+}

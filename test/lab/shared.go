@@ -1,0 +1,111 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/mooring-dev/mooring/test/expect"
+)
+
+// shared starts the one lab of this test binary.
+var shared = func() (*Lab, error) { return nil, errors.New("TestMain must call lab.Main") }
+
+// Main runs a package's tests under [Isolated], and returns the code for os.Exit. Where that cannot be done,
+// or with -short, the tests run in place and those that call [Shared] are skipped.
+func Main(m *testing.M, options Options) int {
+	flag.Parse()
+	unavailable := fmt.Errorf("the lab is %w with -short", expect.ErrUnavailable)
+	if !testing.Short() {
+		code, err := Isolated(options, func() int {
+			shared = sync.OnceValues(func() (*Lab, error) { return Start(context.Background(), options) })
+			return m.Run()
+		})
+		if err == nil {
+			return code
+		}
+		if !errors.Is(err, expect.ErrUnavailable) {
+			fmt.Fprintln(os.Stderr, err)
+			return 1
+		}
+		unavailable = err
+	}
+	shared = func() (*Lab, error) { return nil, unavailable }
+	return m.Run()
+}
+
+// Shared returns the lab that the package's tests share, and starts it on first use.
+// If the test fails, it logs the lab's [Lab.Report].
+func Shared(t testing.TB) *Lab {
+	t.Helper()
+	l, err := shared()
+	expect.Must(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(l.Report(t.Context()))
+		}
+	})
+	return l
+}
+
+// NewHost is AddHost for the length of a test. If the test fails, it logs the host's [Host.Report].
+func (l *Lab) NewHost(t testing.TB, options HostOptions) *Host {
+	t.Helper()
+	host, err := l.AddHost(t.Context(), options)
+	expect.Must(t, err)
+	host.removeAfter(t)
+	return host
+}
+
+// NewNode is AddNode for the length of a test. If the test fails, it logs the node's [Host.Report].
+func (l *Lab) NewNode(t testing.TB, options NodeOptions) *Node {
+	t.Helper()
+	node, err := l.AddNode(t.Context(), options)
+	expect.Must(t, err)
+	node.removeAfter(t)
+	return node
+}
+
+// NewEchoService is AddEchoService for the length of a test.
+func (l *Lab) NewEchoService(t testing.TB, name string) *EchoService {
+	t.Helper()
+	service, err := l.AddEchoService(t.Context(), name)
+	expect.Must(t, err)
+	t.Cleanup(func() {
+		if err := service.Remove(t.Context()); err != nil {
+			t.Error(err)
+		}
+	})
+	return service
+}
+
+func (h *Host) removeAfter(t testing.TB) {
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(h.Report(t.Context()))
+		}
+		if err := h.Remove(t.Context()); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+// NewAPIServer starts an API server that lasts as long as the test. With -short the test is skipped.
+func NewAPIServer(t testing.TB, options APIServerOptions) *APIServer {
+	t.Helper()
+	if testing.Short() {
+		expect.Skip(t, "-short leaves out the tests that need an API server")
+	}
+	server, err := StartAPIServer(t.Context(), options)
+	expect.Must(t, err)
+	t.Cleanup(func() {
+		if err := server.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return server
+}
