@@ -14,6 +14,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/internal/plan"
+	"github.com/mooring-dev/mooring/internal/wake"
 )
 
 const (
@@ -57,11 +58,11 @@ func (l *leader) sendEvents(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case pending := <-l.events:
-			for l.busy() && pause(ctx, siteDelay) {
+			for l.busy() && wake.Sleep(ctx, siteDelay) {
 			}
 			result, err := correlator.EventCorrelate(pending.object())
 			for attempt := 1; result != nil && !result.Skip && attempt <= eventAttempts; attempt++ {
-				if err = l.sendEvent(ctx, result); err == nil || !pause(ctx, time.Duration(attempt)*time.Second) {
+				if err = l.sendEvent(ctx, result); err == nil || !wake.Sleep(ctx, time.Duration(attempt)*time.Second) {
 					break
 				}
 			}

@@ -16,6 +16,7 @@ import (
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/coordinator/internal/work"
 	"github.com/mooring-dev/mooring/internal/plan"
+	"github.com/mooring-dev/mooring/internal/wake"
 )
 
 const (
@@ -49,7 +50,7 @@ func (c *coordinator) lead(ctx context.Context) {
 	c.inheritRefusals()
 	for err := c.catchUp(ctx); err != nil; err = c.catchUp(ctx) {
 		c.Log.Debug("Catching up", "error", err)
-		if !pause(ctx, siteDelay) {
+		if !wake.Sleep(ctx, siteDelay) {
 			return
 		}
 	}

@@ -36,7 +36,7 @@ func podSets(view *plan.View) []podSet {
 	return sets
 }
 
-func (s podSet) mirror(c clients, ownNamespace string) *informer.Mirror[plan.Pod] {
+func (s podSet) mirror(c clients, ownNamespace string) *informer.Informer[plan.Pod] {
 	source := informer.Source{Name: fmt.Sprintf("Pods labelled %s", s.selector), Labels: s.selector}
 	return informer.New(source, c.CoreV1().Pods(s.namespace), func(pod *corev1.Pod) *plan.Pod { return plan.PodFrom(pod, ownNamespace) })
 }
@@ -52,7 +52,7 @@ type podWatches struct {
 }
 
 type podWatch struct {
-	*informer.Mirror[plan.Pod]
+	*informer.Informer[plan.Pod]
 	stop context.CancelFunc
 }
 
@@ -78,12 +78,7 @@ func (w *podWatches) follow(ctx context.Context, sets []podSet) bool {
 
 func (w *podWatches) start(ctx context.Context, set podSet) podWatch {
 	pods := set.mirror(w.c.clients, w.c.Namespace)
-	pods.OnChange = func(old, pod *plan.Pod) {
-		if old == nil && pod == nil {
-			w.synced()
-		}
-		w.c.ledger.SetPod(old, pod)
-	}
+	pods.OnChange, pods.OnSynced = w.c.ledger.SetPod, w.synced
 	ctx, stop := context.WithCancel(ctx)
 	w.running.Go(func() {
 		pods.Run(ctx)

@@ -14,6 +14,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/internal/logging"
 	"github.com/mooring-dev/mooring/internal/plan"
+	"github.com/mooring-dev/mooring/internal/wake"
 )
 
 // Each new View plans every node. So that a burst of changes shares one, the next
@@ -23,16 +24,6 @@ const (
 	restFactor   = 3
 )
 
-// signal wakes one goroutine, however often it is raised meanwhile.
-type signal chan struct{}
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 // resolver keeps the ledger supplied with Nodes, Pods and a current View, on a standby too.
 type resolver struct {
 	*sources
@@ -40,7 +31,7 @@ type resolver struct {
 	pods *podWatches
 	// warm is closed once there is a View.
 	warm             chan struct{}
-	changed, pollNow signal
+	changed, pollNow wake.Signal
 	flagLevel        slog.Level
 
 	mu       sync.Mutex
@@ -52,37 +43,36 @@ type resolver struct {
 func newResolver(c *coordinator) *resolver {
 	r := &resolver{
 		sources: newSources(c.clients, c.Namespace), c: c, flagLevel: c.LogLevel.Level(),
-		warm: make(chan struct{}), changed: make(signal, 1), pollNow: make(signal, 1), refusals: map[string]string{},
+		warm: make(chan struct{}), changed: wake.NewSignal(), pollNow: wake.NewSignal(), refusals: map[string]string{},
 	}
-	r.pods = &podWatches{c: c, synced: r.changed.raise, watches: map[podSet]podWatch{}}
+	r.pods = &podWatches{c: c, synced: r.changed.Raise, watches: map[podSet]podWatch{}}
 
 	changed := func() {
-		r.pollNow.raise()
-		r.changed.raise()
+		r.pollNow.Raise()
+		r.changed.Raise()
 	}
 	onDifference(r.cilium, changed)
 	onDifference(r.kubeProxy, changed)
 	onDifference(r.clusterInfo, changed)
 	onDifference(r.clusterIPs, changed)
-	onDifference(r.endpoints, r.changed.raise)
-	onDifference(r.daemonSets, r.changed.raise)
-	onDifference(r.config, r.changed.raise)
-	onDifference(r.state, r.changed.raise)
+	onDifference(r.endpoints, r.changed.Raise)
+	onDifference(r.daemonSets, r.changed.Raise)
+	onDifference(r.config, r.changed.Raise)
+	onDifference(r.state, r.changed.Raise)
 	r.sites.OnChange = func(old, site *plan.Site) {
 		if old == nil || site == nil || !site.SameIntent(old) {
-			r.changed.raise()
+			r.changed.Raise()
 		} else if l := c.leader.Load(); l != nil {
 			l.SiteChanged(site.Name)
 		}
 	}
 	r.nodes.OnChange = func(old, node *plan.Node) {
 		c.ledger.SetNode(old, node)
-		if old == nil && node == nil {
-			r.changed.raise()
-		} else if l := c.leader.Load(); l != nil && (old == nil || node == nil) {
+		if l := c.leader.Load(); l != nil && (old == nil || node == nil) {
 			l.sizeChanged()
 		}
 	}
+	r.sites.OnSynced, r.nodes.OnSynced = r.changed.Raise, r.changed.Raise
 	return r
 }
 
@@ -106,7 +96,7 @@ func (r *resolver) run(ctx context.Context) {
 			start := time.Now()
 			r.adopt(view)
 			announce()
-			pause(ctx, max(resolvePause, restFactor*time.Since(start)))
+			wake.Sleep(ctx, max(resolvePause, restFactor*time.Since(start)))
 		}
 	}
 }
@@ -151,13 +141,7 @@ func (r *resolver) adopt(view *plan.View) {
 
 func (r *resolver) keepPolling(ctx context.Context) {
 	p := &poller{clients: r.c.clients, sources: r.sources, answers: r.c.conn.Answers}
-	for wait := time.Duration(0); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-r.pollNow:
-		case <-time.After(wait):
-		}
+	for wait := time.Duration(0); r.pollNow.Wait(ctx, wait); {
 		if !r.cilium.Synced() || !r.state.Synced() {
 			wait = resolvePause
 			continue
@@ -169,7 +153,7 @@ func (r *resolver) keepPolling(ctx context.Context) {
 		r.mu.Lock()
 		if r.pollErr = err; err == nil && !reflect.DeepEqual(r.polled, &result) {
 			r.polled = &result
-			r.changed.raise()
+			r.changed.Raise()
 		}
 		r.mu.Unlock()
 	}
@@ -186,7 +170,7 @@ func (r *resolver) refuse(site, why string) bool {
 	if r.refusals[site] = why; why == "" {
 		delete(r.refusals, site)
 	}
-	r.changed.raise()
+	r.changed.Raise()
 	return true
 }
 
@@ -209,14 +193,4 @@ func (r *resolver) err() error {
 		cold = errors.New("still reading the cluster")
 	}
 	return cmp.Or(errors.Join(problems...), cold)
-}
-
-// pause waits, and reports whether ctx is still alive.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

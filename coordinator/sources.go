@@ -39,16 +39,16 @@ type source interface {
 type sources struct {
 	namespace string
 
-	nodes       *informer.Mirror[plan.Node]
-	sites       *informer.Mirror[plan.Site]
-	daemonSets  *informer.Mirror[plan.DaemonSet]
-	config      *informer.Mirror[corev1.ConfigMap]
-	state       *informer.Mirror[corev1.ConfigMap]
-	cilium      *informer.Mirror[plan.Cilium]
-	kubeProxy   *informer.Mirror[state.APIServer]
-	clusterInfo *informer.Mirror[state.APIServer]
-	clusterIPs  *informer.Mirror[[]netip.Addr]
-	endpoints   *informer.Mirror[[]string]
+	nodes       *informer.Informer[plan.Node]
+	sites       *informer.Informer[plan.Site]
+	daemonSets  *informer.Informer[plan.DaemonSet]
+	config      *informer.Informer[corev1.ConfigMap]
+	state       *informer.Informer[corev1.ConfigMap]
+	cilium      *informer.Informer[plan.Cilium]
+	kubeProxy   *informer.Informer[state.APIServer]
+	clusterInfo *informer.Informer[state.APIServer]
+	clusterIPs  *informer.Informer[[]netip.Addr]
+	endpoints   *informer.Informer[[]string]
 }
 
 func newSources(c clients, namespace string) *sources {
@@ -56,10 +56,10 @@ func newSources(c clients, namespace string) *sources {
 	named := func(kind, namespace, name string) informer.Source {
 		return informer.Source{Name: kind + " " + cmp.Or(namespace, "*") + "/" + name, Fields: metav1.ObjectNameField + "=" + name}
 	}
-	own := func(name string) *informer.Mirror[corev1.ConfigMap] {
+	own := func(name string) *informer.Informer[corev1.ConfigMap] {
 		return informer.New(named("ConfigMap", namespace, name), core.ConfigMaps(namespace), func(cm *corev1.ConfigMap) *corev1.ConfigMap { return cm })
 	}
-	address := func(namespace, name string, source state.Source) *informer.Mirror[state.APIServer] {
+	address := func(namespace, name string, source state.Source) *informer.Informer[state.APIServer] {
 		return informer.New(named("ConfigMap", namespace, name), core.ConfigMaps(namespace), func(cm *corev1.ConfigMap) *state.APIServer {
 			return new(plan.AddressFrom(cm, source))
 		})
@@ -114,7 +114,7 @@ func (s *sources) addresses() plan.Addresses {
 }
 
 // only returns the value of a mirror of one named object, or zero.
-func only[T any](m *informer.Mirror[T]) (value T) {
+func only[T any](m *informer.Informer[T]) (value T) {
 	for _, item := range m.List() {
 		value = *item
 	}
@@ -122,12 +122,13 @@ func only[T any](m *informer.Mirror[T]) (value T) {
 }
 
 // onDifference calls changed unless all that changed was trimmed away.
-func onDifference[T any](m *informer.Mirror[T], changed func()) {
+func onDifference[T any](m *informer.Informer[T], changed func()) {
 	m.OnChange = func(old, current *T) {
-		if old == nil || !reflect.DeepEqual(old, current) {
+		if !reflect.DeepEqual(old, current) {
 			changed()
 		}
 	}
+	m.OnSynced = changed
 }
 
 func clusterIPsOf(service *corev1.Service) *[]netip.Addr {

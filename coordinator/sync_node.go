@@ -14,6 +14,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/coordinator/internal/metrics"
 	"github.com/mooring-dev/mooring/internal/plan"
+	"github.com/mooring-dev/mooring/internal/wake"
 )
 
 // syncNode gives a Node all of its changes in one patch.
@@ -47,7 +48,7 @@ func (l *leader) syncNode(ctx context.Context, name string) error {
 // syncNodeStatus opens the readiness gate of a node's proxy, and writes the Node's condition.
 func (l *leader) syncNodeStatus(ctx context.Context, name string) error {
 	if l.busy() {
-		pause(ctx, siteDelay) // the worker waits, since a timer for each node would cost more with every node
+		wake.Sleep(ctx, siteDelay) // the worker waits, since a timer for each node would cost more with every node
 		l.nodeStatus.Add(name)
 		return nil
 	}

@@ -1,7 +1,8 @@
-// Package informer keeps trimmed, typed copies of API objects.
+// Package informer caches API objects in a reduced, typed form.
 //
-// It runs the informers' own Reflector, but with a store that never holds a
-// whole object: 5,000 Nodes are 55 MB as they come, and a tenth of that trimmed.
+// It runs client-go's Reflector, like a shared informer, but transforms each
+// object as its page arrives, so a whole list is never in memory: 5,000 Nodes
+// are 55 MB as they come, and a tenth of that once transformed.
 package informer
 
 import (
@@ -34,7 +35,7 @@ type Client[List runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// Source says which objects to mirror.
+// Source says which objects to watch.
 type Source struct {
 	// Name says what they are, in errors.
 	Name string
@@ -42,15 +43,16 @@ type Source struct {
 	Labels, Fields string
 }
 
-// Mirror holds what is kept of each object. The values must not be changed.
-type Mirror[T any] struct {
-	// OnChange, if set before Run, hears of each change in order. A nil value is
-	// an absent object, and both are nil once, when the first list is complete.
+// Informer holds what is kept of each object. The values must not be changed.
+type Informer[T any] struct {
+	// OnChange, if set before Run, is called for each change, in order. A nil value is an absent object.
 	OnChange func(old, current *T)
+	// OnSynced, if set before Run, is called once, after OnChange has been called for the whole first list.
+	OnSynced func()
 
-	name string
-	lw   *cache.ListWatch
-	trim func(runtime.Object) *T
+	name      string
+	lw        *cache.ListWatch
+	transform func(runtime.Object) *T
 
 	mu     sync.RWMutex
 	items  map[cache.ObjectName]*T
@@ -58,12 +60,12 @@ type Mirror[T any] struct {
 	err    error
 }
 
-// New returns a mirror that keeps what trim returns, and drops an object for which that is nil.
-func New[Object, List runtime.Object, T any](source Source, client Client[List], trim func(Object) *T) *Mirror[T] {
-	m := &Mirror[T]{
-		name:  source.Name,
-		trim:  func(object runtime.Object) *T { return trim(object.(Object)) },
-		items: map[cache.ObjectName]*T{},
+// New returns an Informer that keeps what transform returns, and drops an object for which that is nil.
+func New[Object, List runtime.Object, T any](source Source, client Client[List], transform func(Object) *T) *Informer[T] {
+	m := &Informer[T]{
+		name:      source.Name,
+		transform: func(object runtime.Object) *T { return transform(object.(Object)) },
+		items:     map[cache.ObjectName]*T{},
 	}
 	m.lw = &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
@@ -81,9 +83,9 @@ func New[Object, List runtime.Object, T any](source Source, client Client[List],
 	return m
 }
 
-// list trims page by page. It asks for no resource version, since at version 0
+// list transforms page by page. It asks for no resource version, since at version 0
 // an API server ignores the page size and may answer from the past.
-func (m *Mirror[T]) list(source Source, get func(metav1.ListOptions) (runtime.Object, error)) (runtime.Object, error) {
+func (m *Informer[T]) list(source Source, get func(metav1.ListOptions) (runtime.Object, error)) (runtime.Object, error) {
 	all := &internalversion.List{}
 	options := metav1.ListOptions{LabelSelector: source.Labels, FieldSelector: source.Fields, Limit: pageSize}
 	for {
@@ -108,14 +110,14 @@ func (m *Mirror[T]) list(source Source, get func(metav1.ListOptions) (runtime.Ob
 	}
 }
 
-// Run keeps the mirror current until ctx ends.
-func (m *Mirror[T]) Run(ctx context.Context) {
+// Run keeps the cache current until ctx ends.
+func (m *Informer[T]) Run(ctx context.Context) {
 	options := cache.ReflectorOptions{Name: m.name, TypeDescription: m.name, Backoff: new(retry)}
 	cache.NewReflectorWithOptions(m.lw, nil, store[T]{m}, options).RunWithContext(ctx)
 }
 
-// Load fills the mirror once, for a caller that does not watch.
-func (m *Mirror[T]) Load(ctx context.Context) error {
+// Load fills the cache once, for a caller that does not watch.
+func (m *Informer[T]) Load(ctx context.Context) error {
 	list, err := m.lw.ListWithContext(ctx, metav1.ListOptions{})
 	if err != nil {
 		return fmt.Errorf("cannot read %s: %w", m.name, err)
@@ -125,28 +127,28 @@ func (m *Mirror[T]) Load(ctx context.Context) error {
 }
 
 // Get returns the object of that name, or nil.
-func (m *Mirror[T]) Get(namespace, name string) *T {
+func (m *Informer[T]) Get(namespace, name string) *T {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.items[cache.NewObjectName(namespace, name)]
 }
 
 // List returns every object, in no order.
-func (m *Mirror[T]) List() []*T {
+func (m *Informer[T]) List() []*T {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return slices.Collect(maps.Values(m.items))
 }
 
 // Synced reports whether the first list is in. Until then, absent does not mean gone.
-func (m *Mirror[T]) Synced() bool {
+func (m *Informer[T]) Synced() bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.synced
 }
 
-// Err says why the mirror is not current, or returns nil.
-func (m *Mirror[T]) Err() error {
+// Err says why the cache is not current, or returns nil.
+func (m *Informer[T]) Err() error {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	switch {
@@ -158,7 +160,7 @@ func (m *Mirror[T]) Err() error {
 	return nil
 }
 
-func (m *Mirror[T]) note(err error) {
+func (m *Informer[T]) note(err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.err = err

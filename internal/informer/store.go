@@ -7,7 +7,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// entry carries a trimmed value through client-go, which wants an object with a name.
+// entry carries a transformed value through client-go, which wants an object with a name.
 type entry[T any] struct {
 	name  cache.ObjectName
 	value *T
@@ -22,14 +22,14 @@ func (e *entry[T]) GetObjectMeta() metav1.Object {
 // DeepCopyObject shares the value, which never changes.
 func (e *entry[T]) DeepCopyObject() runtime.Object { return new(*e) }
 
-func (m *Mirror[T]) entryOf(object runtime.Object) *entry[T] {
-	if trimmed, ok := object.(*entry[T]); ok {
-		return trimmed
+func (m *Informer[T]) entryOf(object runtime.Object) *entry[T] {
+	if transformed, ok := object.(*entry[T]); ok {
+		return transformed
 	}
-	return &entry[T]{cache.MetaObjectToName(object.(metav1.Object)), m.trim(object)}
+	return &entry[T]{cache.MetaObjectToName(object.(metav1.Object)), m.transform(object)}
 }
 
-func (m *Mirror[T]) put(name cache.ObjectName, value *T) {
+func (m *Informer[T]) put(name cache.ObjectName, value *T) {
 	m.mu.Lock()
 	old := m.items[name]
 	if value == nil {
@@ -44,7 +44,7 @@ func (m *Mirror[T]) put(name cache.ObjectName, value *T) {
 }
 
 // replace swaps the whole content at once, so that no reader sees half a list.
-func (m *Mirror[T]) replace(objects []runtime.Object) {
+func (m *Informer[T]) replace(objects []runtime.Object) {
 	items := make(map[cache.ObjectName]*T, len(objects))
 	for _, object := range objects {
 		if e := m.entryOf(object); e.value != nil {
@@ -70,13 +70,13 @@ func (m *Mirror[T]) replace(objects []runtime.Object) {
 	first := !m.synced
 	m.synced = true
 	m.mu.Unlock()
-	if first && m.OnChange != nil {
-		m.OnChange(nil, nil)
+	if first && m.OnSynced != nil {
+		m.OnSynced()
 	}
 }
 
-// store is the face that a Mirror shows its Reflector.
-type store[T any] struct{ m *Mirror[T] }
+// store is the cache.ReflectorStore of an Informer.
+type store[T any] struct{ m *Informer[T] }
 
 var _ cache.TransformingStore = store[struct{}]{}
 
@@ -104,7 +104,7 @@ func (s store[T]) Replace(items []any, _ string) error {
 
 func (s store[T]) Resync() error { return nil }
 
-// Transformer trims a streamed list as it arrives.
+// Transformer makes the Reflector transform a streamed list as it arrives.
 func (s store[T]) Transformer() cache.TransformFunc {
 	return func(object any) (any, error) { return s.m.entryOf(object.(runtime.Object)), nil }
 }
