@@ -113,7 +113,7 @@ func (r *resolver) resolve() *plan.View {
 		return nil
 	}
 	r.polled.addTo(&cluster)
-	cluster.Addresses.Own = r.c.conn.Given()
+	cluster.Addresses.Own = r.c.conn.ConfiguredAddress()
 	maps.DeleteFunc(r.refusals, func(site, _ string) bool { return r.sites.Get("", site) == nil })
 	cluster.Refusals = maps.Clone(r.refusals)
 
@@ -140,7 +140,7 @@ func (r *resolver) adopt(view *plan.View) {
 }
 
 func (r *resolver) keepPolling(ctx context.Context) {
-	p := &poller{clients: r.c.clients, sources: r.sources, answers: r.c.conn.Answers}
+	p := &poller{clients: r.c.clients, sources: r.sources, answers: r.c.conn.Reachable}
 	for wait := time.Duration(0); r.pollNow.Wait(ctx, wait); {
 		if !r.cilium.Synced() || !r.state.Synced() {
 			wait = resolvePause

@@ -9,18 +9,17 @@ import (
 	"github.com/mooring-dev/mooring/api/state"
 )
 
-// Given returns the URL that the kubeconfig or the pod's environment names.
-// Unlike Address it is never one that was published, so it is safe to publish.
-func (c *Connection) Given() string {
+// ConfiguredAddress returns the URL from the kubeconfig or the pod's environment. Unlike Address, it never
+// comes from the published state, so the coordinator can publish it without feeding on its own output.
+func (c *Connection) ConfiguredAddress() string {
 	if c.router == nil {
 		return c.config.Host
 	}
 	return c.router.inCluster.URL
 }
 
-// Answers reports whether a server with a certificate of the cluster's CA is at
-// the address. It sends no credentials.
-func (c *Connection) Answers(ctx context.Context, server state.APIServer) bool {
+// Reachable reports whether the server answers with a certificate signed by the cluster's CA. It sends no credentials.
+func (c *Connection) Reachable(ctx context.Context, server state.APIServer) bool {
 	trust := rest.TLSClientConfig{CAFile: c.config.CAFile, CAData: c.config.CAData, ServerName: server.TLSServerName}
 	if c.router != nil {
 		trust.CAFile = c.router.caFile

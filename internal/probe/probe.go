@@ -1,6 +1,6 @@
-// Package probe is what a pod of kubectl mooring check runs. The pod is itself
-// the new Service's endpoint on its node, so the first half of the check rests on
-// nothing but that node's proxy, and works behind NAT.
+// Package probe tests whether addresses answer. Dial and Outcome are shared with the agent's periodic checks.
+// Run is the body of a `kubectl mooring check` pod, which is itself the endpoint of a newly created Service.
+// Reaching itself through that Service depends only on the node's proxy, so it also works behind NAT.
 package probe
 
 import (
@@ -9,66 +9,52 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strconv"
 	"sync"
-	"syscall"
 	"time"
 )
 
 const (
-	// quickTry is short because a connection that began before the rules were
-	// written never benefits from them. Its peer is on the same machine.
-	quickTry = 300 * time.Millisecond
-	// patientTry lets a lost first packet be sent again.
-	patientTry = 3 * time.Second
-	// serviceTries catches one bad endpoint of two in all but 1 run of 256.
+	// localTimeout is for the pod's connections to itself. It is short because a connection opened before the
+	// proxy wrote its rules never succeeds, so it is better to start a new one.
+	localTimeout = 300 * time.Millisecond
+	// remoteTimeout leaves time to retransmit a lost SYN.
+	remoteTimeout = 3 * time.Second
+	// serviceTries connections find one bad endpoint of two in 255 runs of 256.
 	serviceTries = 8
 )
 
 // Task says what to reach. It is the probe's one argument, as JSON.
 type Task struct {
-	// Fresh are the addresses of the new Service. Its endpoints listen on the same port, and answer with Token.
-	Fresh []netip.AddrPort `json:"fresh"`
-	Token string           `json:"token"`
-	// Patience is how long the node's proxy has to learn of it.
-	Patience time.Duration `json:"patience"`
+	// NewService holds the ClusterIPs of the Service created for the check. Its endpoints listen on the same port,
+	// and answer with Token.
+	NewService []netip.AddrPort `json:"fresh"`
+	Token      string           `json:"token"`
+	// SyncTimeout is how long the node's proxy may take to program the new Service.
+	SyncTimeout time.Duration `json:"patience"`
 
-	// Service are the addresses of a user's Service, if there is one to test.
+	// Service holds the ClusterIPs of an existing Service to test, if the user named one.
 	Service   []netip.AddrPort `json:"service,omitempty"`
 	Endpoints []netip.AddrPort `json:"endpoints,omitempty"`
 }
 
 // Report is the pod's termination message, as JSON.
 type Report struct {
-	Fresh   []Attempt `json:"fresh"`
-	Service []Attempt `json:"service,omitempty"`
+	NewService []Attempt `json:"fresh"`
+	Service    []Attempt `json:"service,omitempty"`
 	// Endpoints are tried only if the Service fails.
 	Endpoints []Attempt `json:"endpoints,omitempty"`
 }
 
-// Attempt is how one address fared.
+// Attempt is the outcome of probing one address.
 type Attempt struct {
 	Address netip.AddrPort `json:"address"`
 	Outcome Outcome        `json:"outcome"`
 }
 
-// Outcome completes a sentence about an address.
-type Outcome string
-
-// The outcomes.
-const (
-	Answers  Outcome = "answers"
-	Silent   Outcome = "does not answer"
-	Refuses  Outcome = "refuses the connection"
-	Rejected Outcome = "is rejected on the way"
-	NoRoute  Outcome = "has no route"
-	Stranger Outcome = "is answered by something else"
-)
-
 // Failed reports whether the address did not answer as it should.
-func (a Attempt) Failed() bool { return a.Outcome != Answers }
+func (a Attempt) Failed() bool { return a.Outcome.Failed() }
 
 // Run does the task, in those IP families in which the pod has an address of its own.
 func Run(ctx context.Context, task Task, own []netip.Addr) (Report, error) {
@@ -77,11 +63,11 @@ func Run(ctx context.Context, task Task, own []netip.Addr) (Report, error) {
 			return !slices.ContainsFunc(own, func(ip netip.Addr) bool { return ip.Is4() == a.Addr().Is4() })
 		})
 	}
-	fresh, service := usable(task.Fresh), usable(task.Service)
-	if len(fresh) == 0 || len(service) == 0 && len(task.Service) > 0 {
+	newService, service := usable(task.NewService), usable(task.Service)
+	if len(newService) == 0 || len(service) == 0 && len(task.Service) > 0 {
 		return Report{}, errors.New("the pod has no address in the Service's IP family")
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+strconv.Itoa(int(fresh[0].Port())))
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+strconv.Itoa(int(newService[0].Port())))
 	if err != nil {
 		return Report{}, err
 	}
@@ -89,11 +75,11 @@ func Run(ctx context.Context, task Task, own []netip.Addr) (Report, error) {
 	go serve(listener, task.Token)
 
 	var r Report
-	deadline := time.Now().Add(task.Patience)
-	r.Fresh = tryAll(fresh, func(address netip.AddrPort) Outcome {
+	deadline := time.Now().Add(task.SyncTimeout)
+	r.NewService = tryAll(newService, func(address netip.AddrPort) Outcome {
 		for {
-			pace := time.After(quickTry / 3)
-			if outcome := try(ctx, address, task.Token, quickTry); outcome == Answers || ctx.Err() != nil {
+			pace := time.After(localTimeout / 3)
+			if outcome := try(ctx, address, task.Token, localTimeout); outcome == Answered || ctx.Err() != nil {
 				return outcome
 			}
 			if <-pace; time.Now().After(deadline) {
@@ -102,7 +88,7 @@ func Run(ctx context.Context, task Task, own []netip.Addr) (Report, error) {
 		}
 	})
 
-	connect := func(address netip.AddrPort) Outcome { return try(ctx, address, "", patientTry) }
+	connect := func(address netip.AddrPort) Outcome { return try(ctx, address, "", remoteTimeout) }
 	r.Service = tryAll(service, func(address netip.AddrPort) Outcome {
 		tries := tryAll(slices.Repeat([]netip.AddrPort{address}, serviceTries), connect)
 		return tries[max(0, slices.IndexFunc(tries, Attempt.Failed))].Outcome
@@ -119,45 +105,34 @@ func serve(listener net.Listener, token string) {
 		if err != nil {
 			return
 		}
-		_, _ = io.WriteString(conn, token) // fits the socket's buffer, and the caller notices a failure
+		_, _ = io.WriteString(conn, token) // never blocks, and the client notices a failed write
 		conn.Close()
 	}
 }
 
 func tryAll(addresses []netip.AddrPort, try func(netip.AddrPort) Outcome) []Attempt {
 	attempts := make([]Attempt, len(addresses))
-	var trying sync.WaitGroup
+	var wg sync.WaitGroup
 	for i, address := range addresses {
-		trying.Go(func() { attempts[i] = Attempt{address, try(address)} })
+		wg.Go(func() { attempts[i] = Attempt{address, try(address)} })
 	}
-	trying.Wait()
+	wg.Wait()
 	return attempts
 }
 
-// try opens a new connection, and expects the token, which may be empty.
+// try opens a new connection and expects to read the token, which may be empty.
 func try(ctx context.Context, address netip.AddrPort, token string, timeout time.Duration) Outcome {
-	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(ctx, "tcp", address.String())
-	switch {
-	case errors.Is(err, syscall.ECONNREFUSED):
-		return Refuses
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
-		return Silent
-	case err != nil && !routed(address):
-		return NoRoute
-	case err != nil:
-		return Rejected
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	conn, outcome := Dial(ctx, "tcp", address)
+	if outcome.Failed() {
+		return outcome
 	}
 	defer conn.Close()
 	answer := make([]byte, len(token))
-	_ = conn.SetDeadline(time.Now().Add(timeout)) // it is open
+	_ = conn.SetDeadline(time.Now().Add(timeout)) // fails only on a closed connection
 	if _, err := io.ReadFull(conn, answer); err != nil || string(answer) != token {
-		return Stranger
+		return WrongServer
 	}
-	return Answers
-}
-
-// routed tells the node's own routing table from a router further on, which can send the same error.
-func routed(address netip.AddrPort) bool {
-	conn, err := net.Dial("udp", address.String()) // sends nothing
-	return err == nil && conn.Close() == nil
+	return Answered
 }

@@ -30,23 +30,23 @@ func reserve(t *testing.T) (one, two netip.AddrPort) {
 }
 
 func TestRun(t *testing.T) {
-	stranger, open := listen(t)
-	go serve(stranger, "not the token")
+	other, open := listen(t)
+	go serve(other, "not the token")
 	own, closed := reserve(t)
 	otherFamily := netip.AddrPortFrom(netip.IPv6Loopback(), own.Port())
 
 	got, err := Run(t.Context(), Task{
-		Fresh: []netip.AddrPort{own, otherFamily, open}, Token: "token", Patience: time.Millisecond,
+		NewService: []netip.AddrPort{own, otherFamily, open}, Token: "token", SyncTimeout: time.Millisecond,
 		Service: []netip.AddrPort{closed}, Endpoints: []netip.AddrPort{open, otherFamily, closed},
 	}, loopback)
 	if err != nil ||
-		!slices.Equal(got.Fresh, []Attempt{{own, Answers}, {open, Stranger}}) ||
-		!slices.Equal(got.Service, []Attempt{{closed, Refuses}}) ||
-		!slices.Equal(got.Endpoints, []Attempt{{open, Answers}, {closed, Refuses}}) {
+		!slices.Equal(got.NewService, []Attempt{{own, Answered}, {open, WrongServer}}) ||
+		!slices.Equal(got.Service, []Attempt{{closed, Refused}}) ||
+		!slices.Equal(got.Endpoints, []Attempt{{open, Answered}, {closed, Refused}}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 
-	if got, err := Run(t.Context(), Task{Fresh: []netip.AddrPort{otherFamily}}, loopback); err == nil {
+	if got, err := Run(t.Context(), Task{NewService: []netip.AddrPort{otherFamily}}, loopback); err == nil {
 		t.Errorf("with nothing to try it reported %+v", got)
 	}
 }

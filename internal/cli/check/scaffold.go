@@ -73,7 +73,7 @@ func unhurried(ctx context.Context) (context.Context, context.CancelFunc) {
 func (s *scaffold) raise(ctx context.Context) (probe.Task, error) {
 	ctx, cancel := unhurried(ctx)
 	defer cancel()
-	task := probe.Task{Token: rand.Text(), Patience: s.Patience}
+	task := probe.Task{Token: rand.Text(), SyncTimeout: s.Patience}
 	if s.Service != nil {
 		task.Service, task.Endpoints = s.Service.addresses, s.Service.endpoints
 	}
@@ -102,7 +102,7 @@ func (s *scaffold) raise(ctx context.Context) (probe.Task, error) {
 	if err != nil {
 		return task, err
 	}
-	s.hasService, task.Fresh = true, addresses(service.Spec.ClusterIPs, port)
+	s.hasService, task.NewService = true, addresses(service.Spec.ClusterIPs, port)
 	return task, nil
 }
 

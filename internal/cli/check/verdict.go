@@ -46,16 +46,16 @@ func judgePod(n *survey.Node, pod *corev1.Pod, service *Service, overdue bool) (
 
 func judgeMessage(n *survey.Node, ended *corev1.ContainerStateTerminated, service *Service) Result {
 	var report probe.Report
-	if json.Unmarshal([]byte(ended.Message), &report) != nil || len(report.Fresh) == 0 || service != nil && len(report.Service) == 0 {
+	if json.Unmarshal([]byte(ended.Message), &report) != nil || len(report.NewService) == 0 || service != nil && len(report.Service) == 0 {
 		return unchecked(n, fmt.Sprintf("its pod ended with code %d and no report: %.300s", ended.ExitCode, strings.TrimSpace(ended.Message)))
 	}
 	result := Result{Node: n.Name, Verdict: Failed}
-	if i := slices.IndexFunc(report.Fresh, probe.Attempt.Failed); i >= 0 {
-		result.Cause, result.Detail = freshCause(n, report.Fresh[i].Outcome), describe("the new Service", report.Fresh[i])
+	if i := slices.IndexFunc(report.NewService, probe.Attempt.Failed); i >= 0 {
+		result.Cause, result.Detail = freshCause(n, report.NewService[i].Outcome), describe("the new Service", report.NewService[i])
 		return result
 	}
 	if service == nil {
-		return Result{Node: n.Name, Verdict: Passed, Detail: "the new Service answers over " + families(report.Fresh)}
+		return Result{Node: n.Name, Verdict: Passed, Detail: "the new Service answers over " + families(report.NewService)}
 	}
 	i := slices.IndexFunc(report.Service, probe.Attempt.Failed)
 	if i < 0 {
@@ -95,7 +95,7 @@ func freshCause(n *survey.Node, outcome probe.Outcome) api.Cause {
 	switch {
 	case outcome == probe.NoRoute:
 		return api.CauseNoRoute
-	case outcome == probe.Stranger:
+	case outcome == probe.WrongServer:
 		return api.CauseWrongServer
 	case !n.AgentRuns || f == nil || f.Proxies == nil:
 		return api.CauseUnknown

@@ -21,9 +21,9 @@ func TestCauses(t *testing.T) {
 		}
 		return all
 	}
-	fresh := func(outcomes ...probe.Outcome) probe.Report { return probe.Report{Fresh: attempts(outcomes...)} }
+	fresh := func(outcomes ...probe.Outcome) probe.Report { return probe.Report{NewService: attempts(outcomes...)} }
 	failing := func(endpoints ...probe.Outcome) probe.Report {
-		return probe.Report{Fresh: attempts(probe.Answers), Service: attempts(probe.Silent), Endpoints: attempts(endpoints...)}
+		return probe.Report{NewService: attempts(probe.Answered), Service: attempts(probe.TimedOut), Endpoints: attempts(endpoints...)}
 	}
 	live, stale := facts.Proxy{State: facts.Live}, facts.Proxy{State: facts.Stale}
 	backed := &Service{endpoints: []netip.AddrPort{address, address}}
@@ -37,19 +37,19 @@ func TestCauses(t *testing.T) {
 		cause   api.Cause
 	}{
 		"an empty report":          {verdict: Unchecked},
-		"a report that skips half": {service: backed, report: fresh(probe.Answers), verdict: Unchecked},
-		"one family of two":        {proxies: []facts.Proxy{}, report: fresh(probe.Answers, probe.NoRoute), verdict: Failed, cause: api.CauseNoRoute},
-		"a stranger":               {report: fresh(probe.Stranger), verdict: Failed, cause: api.CauseWrongServer},
-		"unknown proxies":          {report: fresh(probe.Silent), verdict: Failed, cause: api.CauseUnknown},
-		"a proxy that is starting": {proxies: []facts.Proxy{stale, {State: facts.Starting}}, report: fresh(probe.Silent), verdict: Failed, cause: api.CauseProxyNotSynced},
-		"a live proxy that lags":   {proxies: []facts.Proxy{live}, agent: api.CauseReachable, report: fresh(probe.Silent), verdict: Failed, cause: api.CauseUnknown},
-		"the agent knows more":     {proxies: []facts.Proxy{live}, agent: api.CauseLocalFirewall, report: fresh(probe.Silent), verdict: Failed, cause: api.CauseLocalFirewall},
+		"a report that skips half": {service: backed, report: fresh(probe.Answered), verdict: Unchecked},
+		"one family of two":        {proxies: []facts.Proxy{}, report: fresh(probe.Answered, probe.NoRoute), verdict: Failed, cause: api.CauseNoRoute},
+		"a stranger":               {report: fresh(probe.WrongServer), verdict: Failed, cause: api.CauseWrongServer},
+		"unknown proxies":          {report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseUnknown},
+		"a proxy that is starting": {proxies: []facts.Proxy{stale, {State: facts.Starting}}, report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseProxyNotSynced},
+		"a live proxy that lags":   {proxies: []facts.Proxy{live}, agent: api.CauseReachable, report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseUnknown},
+		"the agent knows more":     {proxies: []facts.Proxy{live}, agent: api.CauseLocalFirewall, report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseLocalFirewall},
 		"no endpoints":             {service: &Service{}, report: failing(), verdict: Failed, cause: api.CauseNoEndpoints},
-		"no local endpoints":       {service: &Service{endpoints: backed.endpoints, local: true}, report: failing(probe.Answers), verdict: Failed, cause: api.CauseNoEndpoints},
-		"all endpoints cut off":    {service: backed, report: failing(probe.Silent, probe.Refuses), verdict: Failed, cause: api.CauseEndpointsUnreachable},
-		"one endpoint cut off":     {service: backed, report: failing(probe.Answers, probe.Silent), verdict: Failed, cause: api.CauseSomeEndpointsUnreachable},
-		"stale rules in the way":   {proxies: []facts.Proxy{live, stale}, service: backed, report: failing(probe.Answers), verdict: Failed, cause: api.CauseShadowed},
-		"only the ClusterIP fails": {proxies: []facts.Proxy{live}, service: backed, report: failing(probe.Answers), verdict: Failed, cause: api.CauseLocalFirewall},
+		"no local endpoints":       {service: &Service{endpoints: backed.endpoints, local: true}, report: failing(probe.Answered), verdict: Failed, cause: api.CauseNoEndpoints},
+		"all endpoints cut off":    {service: backed, report: failing(probe.TimedOut, probe.Refused), verdict: Failed, cause: api.CauseEndpointsUnreachable},
+		"one endpoint cut off":     {service: backed, report: failing(probe.Answered, probe.TimedOut), verdict: Failed, cause: api.CauseSomeEndpointsUnreachable},
+		"stale rules in the way":   {proxies: []facts.Proxy{live, stale}, service: backed, report: failing(probe.Answered), verdict: Failed, cause: api.CauseShadowed},
+		"only the ClusterIP fails": {proxies: []facts.Proxy{live}, service: backed, report: failing(probe.Answered), verdict: Failed, cause: api.CauseLocalFirewall},
 	} {
 		message, _ := json.Marshal(tc.report)
 		node := &survey.Node{AgentRuns: true, CurrentFacts: &facts.Facts{Proxies: tc.proxies}, Reach: survey.Reach{Cause: tc.agent}}
@@ -80,8 +80,8 @@ func TestAPodThatNeverReportsIsUnchecked(t *testing.T) {
 
 // A node writes the message.
 func FuzzMessage(f *testing.F) {
-	seed := []probe.Attempt{{Address: netip.MustParseAddrPort("10.96.0.9:80"), Outcome: probe.Answers}}
-	message, _ := json.Marshal(probe.Report{Fresh: seed, Service: seed, Endpoints: seed})
+	seed := []probe.Attempt{{Address: netip.MustParseAddrPort("10.96.0.9:80"), Outcome: probe.Answered}}
+	message, _ := json.Marshal(probe.Report{NewService: seed, Service: seed, Endpoints: seed})
 	f.Add(string(message))
 	f.Fuzz(func(t *testing.T, message string) {
 		for _, service := range []*Service{nil, {endpoints: []netip.AddrPort{seed[0].Address}}} {
