@@ -1,10 +1,10 @@
 package api
 
-// Cause is the verdict of a ClusterIP check. It is also the reason of the Node
+// Cause is the result of a ClusterIP check. It is also the reason of the Node
 // condition ClusterIPReachable.
 type Cause string
 
-// The causes that the agent reports, in the order of its ladder.
+// The causes that the agent reports, in the order in which it tests for them.
 const (
 	CauseReachable                Cause = "Reachable"
 	CauseNoRoute                  Cause = "NoRoute"
@@ -17,11 +17,11 @@ const (
 	CauseSomeEndpointsUnreachable Cause = "SomeEndpointsUnreachable"
 	CauseLocalFirewall            Cause = "LocalFirewall"
 	CauseWrongServer              Cause = "WrongServer"
-	// CauseUnknown is a check that failed, with no rung of the ladder to explain it.
+	// CauseUnknown is a check that failed for none of the causes above.
 	CauseUnknown Cause = "Unknown"
 )
 
-// The causes that the coordinator gives when it has no verdict to trust.
+// The causes that the coordinator gives when it has no current result from the agent.
 const (
 	CauseAgentNotRunning Cause = "AgentNotRunning"
 	CauseNotChecked      Cause = "NotChecked"
@@ -35,8 +35,8 @@ var causeRemedies = map[Cause]string{
 	CauseProxyNotSynced:           "Read the proxy's log: it cannot reach the API server, or may not list Services.",
 	CauseShadowed:                 "Delete the dead proxy's rules, and leave those of the live one.",
 	CauseNoEndpoints:              "The node is not at fault: give the Service a ready endpoint.",
-	CauseEndpointsUnreachable:     "Mend the network path from this node to the Service's endpoints.",
-	CauseSomeEndpointsUnreachable: "Mend the network path to the endpoints named, or the endpoints themselves.",
+	CauseEndpointsUnreachable:     "Fix the network path from this node to the Service's endpoints.",
+	CauseSomeEndpointsUnreachable: "Fix the network path to the endpoints named, or the endpoints themselves.",
 	CauseLocalFirewall:            "Let the node's firewall pass traffic to the Service range.",
 	CauseWrongServer:              "Something else answers on this address: look for a local network or NAT rule that overlaps the Service range.",
 	CauseUnknown:                  "Read the agent's log on this node.",

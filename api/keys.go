@@ -9,7 +9,8 @@ const (
 	LabelCloud     = "mooring.dev/cloud"
 	LabelKubeProxy = "mooring.dev/kube-proxy"
 
-	// KubeProxyManaged is the only value of LabelKubeProxy.
+	// KubeProxyManaged is the only value of LabelKubeProxy. It selects the node for
+	// the managed proxy: the kube-proxy that Mooring runs, in one DaemonSet for each Site.
 	KubeProxyManaged = "managed"
 
 	// RolePrefix, followed by a role's name, is the label that kubectl shows under ROLES.
@@ -18,28 +19,29 @@ const (
 
 // Node annotations.
 const (
-	// AnnotationFacts holds the agent's facts document.
+	// AnnotationFacts holds what the agent found on the node, as a JSON document of package facts.
 	AnnotationFacts = "mooring.dev/facts"
 	// AnnotationReason holds the coordinator's Reason, on nodes in a Site.
 	AnnotationReason = "mooring.dev/kube-proxy-reason"
 	// AnnotationOwnedLabels holds the coordinator's Ownership record.
 	AnnotationOwnedLabels = "mooring.dev/owned-labels"
-	// AnnotationLabelWarnings holds a JSON list of LabelWarning. It outlasts the
-	// Events, and keeps a restarted coordinator from sending them again.
+	// AnnotationLabelWarnings holds a JSON list of LabelWarning. Events expire, so the
+	// warnings are kept here too, which also stops a restarted coordinator from repeating them.
 	AnnotationLabelWarnings = "mooring.dev/label-warnings"
-	// AnnotationOverride holds the operator's Override.
+	// AnnotationOverride holds an Override, which the operator sets by hand.
 	AnnotationOverride = "mooring.dev/kube-proxy-override"
 )
 
 // Annotations that the operator puts on a Site or the config.
 const (
-	// AnnotationPaused, when "true", stops all writes for a Site, or on the config, all writes.
+	// AnnotationPaused, when "true" on a Site, stops the coordinator's writes for that Site.
+	// On mooring-config it stops them for the whole cluster.
 	AnnotationPaused = "mooring.dev/paused"
-	// AnnotationApprove names the status.brake.id that it releases.
+	// AnnotationApprove, when set to a Site's status.brake.id, lets the held change go ahead.
 	AnnotationApprove = "mooring.dev/approve"
 )
 
-// Override is the operator's word on who proxies one node.
+// Override is an explicit override of whether one node gets the managed proxy.
 type Override string
 
 // The values of AnnotationOverride.
@@ -53,9 +55,9 @@ const (
 	TaintServicesNotReady = "mooring.dev/services-not-ready"
 	// ConditionClusterIPReachable is the Node condition that sums up the agent's checks.
 	ConditionClusterIPReachable = "ClusterIPReachable"
-	// ReadinessGateSynced holds a managed proxy's pod unready until the facts show it synced.
+	// ReadinessGateSynced keeps a managed proxy's pod unready until the agent reports that the proxy has synced.
 	ReadinessGateSynced = "mooring.dev/synced"
-	// FinalizerBrake keeps a deleted Site until its nodes have passed the brake.
+	// FinalizerBrake keeps a deleted Site until its nodes have left it, so that the brake applies to a deletion too.
 	FinalizerBrake = "mooring.dev/brake"
 )
 
@@ -91,14 +93,14 @@ const (
 // DaemonSetName returns the name of a Site's kube-proxy DaemonSet.
 func DaemonSetName(site string) string { return KubeProxyName + "-" + site }
 
-// The managed proxy has ports of its own. That is how the agent tells it from a
-// foreign one, and it leaves 10249 and 10256 free for a successor.
+// The managed proxy does not use kube-proxy's default ports, 10249 and 10256. This lets the agent
+// tell it from a proxy that Mooring does not manage, and lets such a proxy start beside it and take over.
 const (
 	ManagedMetricsPort = 10349
 	ManagedHealthPort  = 10356
 )
 
-// RevisionDir is where a managed proxy finds its kubeconfig, in a folder named
-// after its revision. kube-proxy repeats the path on /configz, which tells the
-// agent which DaemonSet template the running process came from.
+// RevisionDir is where a managed proxy finds its kubeconfig, in a folder named after
+// its revision, a hash of its pod template. kube-proxy shows the path on /configz,
+// which tells the agent which template the running process came from.
 const RevisionDir = "/etc/mooring/revision/"

@@ -14,14 +14,15 @@ const OwnershipVersion = 1
 var ErrNewerOwnership = errors.New("the ownership record is from a newer release")
 
 // Ownership lists the label keys that the coordinator added to a Node, and so
-// may remove. A kubelet can forge it: it never widens what may be removed.
+// may remove. A kubelet may be able to forge the record, so a protected label
+// is never removed, even if it is listed here.
 type Ownership struct {
 	Version int      `json:"version"`
 	Roles   []string `json:"roles"`
 	Synced  []string `json:"synced"`
 }
 
-// ParseOwnership reads AnnotationOwnedLabels. An empty annotation owns nothing.
+// ParseOwnership reads AnnotationOwnedLabels. An empty annotation gives a record with no keys.
 func ParseOwnership(annotation string) (Ownership, error) {
 	var o Ownership
 	if annotation == "" {
@@ -45,7 +46,7 @@ func (o Ownership) Encode() string {
 		return ""
 	}
 	sorted := func(keys []string) []string {
-		keys = append([]string{}, keys...) // a copy, and [] where nil would be null
+		keys = append([]string{}, keys...) // a non-nil copy, so that an empty list encodes as [] and not as null
 		slices.Sort(keys)
 		return keys
 	}

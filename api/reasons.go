@@ -4,7 +4,7 @@ package api
 // appears in the Node annotation, the Event, the metric and the CLI.
 type Reason string
 
-// The reasons, in the order of the decision table.
+// The reasons, in the order of the decision table in docs/decisions.md.
 const (
 	ReasonNotLinux          Reason = "NotLinux"
 	ReasonExcluded          Reason = "Excluded"
@@ -21,9 +21,9 @@ const (
 	ReasonWaiting           Reason = "Waiting"
 	ReasonManaged           Reason = "Managed"
 
-	// ReasonHandingOver keeps our proxy until its successor is seen working.
+	// ReasonHandingOver means that the managed proxy stays until the proxy that replaces it is seen working.
 	ReasonHandingOver Reason = "HandingOver"
-	// ReasonHeld keeps our proxy because the Site's brake is on.
+	// ReasonHeld means that the managed proxy stays because the Site's brake holds the change that would remove it.
 	ReasonHeld Reason = "Held"
 )
 
@@ -33,16 +33,16 @@ var reasonRemedies = map[Reason]string{
 	ReasonForeignProxy:      "Nothing to do: another proxy serves this node. Stop it, and Mooring takes over.",
 	ReasonNoSite:            "If this node needs a proxy, create a Site that matches it.",
 	ReasonDisabled:          "Switch kubeProxy.enabled on in the Site and the config, and check --managed-kube-proxy.",
-	ReasonSiteNotReady:      "Mend what the Site's conditions report: kubectl describe site.",
+	ReasonSiteNotReady:      "Fix what the Site's conditions report: kubectl describe site.",
 	ReasonForced:            "Remove the annotation " + AnnotationOverride + " to let Mooring decide again.",
 	ReasonProviderManaged:   "Nothing to do on a provider's node. On an outside machine, remove the provider's label.",
-	ReasonProviderDaemonSet: "If that DaemonSet's pod cannot start here, mend it, or keep the DaemonSet off this node.",
-	ReasonStaticPod:         "If the static pod does not work, mend it, or remove its manifest from the node.",
-	ReasonReplaced:          "If the CNI does not serve Services here, mend it, or set " + AnnotationOverride + "=force.",
+	ReasonProviderDaemonSet: "If that DaemonSet's pod cannot start here, fix it, or keep the DaemonSet off this node.",
+	ReasonStaticPod:         "If the static pod does not work, fix it, or remove its manifest from the node.",
+	ReasonReplaced:          "If the CNI does not serve Services here, fix it, or set " + AnnotationOverride + "=force.",
 	ReasonFactsUnknown:      "Check that the agent's pod runs on this node, and read its log.",
 	ReasonWaiting:           "Wait for kubeProxy.takeoverDelay to pass, or stop the other proxy if it never syncs.",
 	ReasonManaged:           "Nothing to do.",
-	ReasonHandingOver:       "Ours leaves once the other proxy has synced. If that takes minutes, read the other proxy's log.",
+	ReasonHandingOver:       "The managed proxy is removed once the other proxy has synced. If that takes minutes, read the other proxy's log.",
 	ReasonHeld:              "Revert the change, or release it: kubectl mooring approve SITE.",
 }
 

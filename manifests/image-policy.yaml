@@ -1,6 +1,7 @@
 # For Sigstore's policy-controller: admits Mooring's image only if this
 # repository's release workflow signed it, on a version tag. It applies in
-# namespaces labelled policy.sigstore.dev/include=true. See docs/releasing.md.
+# namespaces labelled policy.sigstore.dev/include=true.
+# See https://github.com/mooring-dev/mooring/blob/main/docs/releasing.md
 apiVersion: policy.sigstore.dev/v1beta1
 kind: ClusterImagePolicy
 metadata:

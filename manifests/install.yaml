@@ -56,7 +56,7 @@ spec:
       openAPIV3Schema:
         description: |-
           Site is a group of nodes in one place. Mooring labels them, and runs a
-          kube-proxy on those that nothing else serves.
+          kube-proxy on those that have no other Service proxy.
         properties:
           apiVersion:
             description: |-
@@ -90,8 +90,9 @@ spec:
                   for this Site.
                 properties:
                   enabled:
-                    description: Enabled, when false here or anywhere else, switches
-                      the proxies off.
+                    description: |-
+                      Enabled switches the Site's proxies off when false. True does not override
+                      a false in the coordinator's flags or config.
                     type: boolean
                   env:
                     description: Env is added to the proxy's environment, for HTTPS_PROXY
@@ -116,8 +117,8 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                   healthPort:
-                    description: HealthPort replaces 10356. Load balancers that probe
-                      nodes expect 10256.
+                    description: HealthPort is the proxy's health port, 10356 by default.
+                      Load balancers that probe nodes expect 10256.
                     format: int32
                     maximum: 65535
                     minimum: 1
@@ -127,7 +128,7 @@ spec:
                         tells proxies apart: choose another'
                       rule: self != 10349 && self != 10249
                   image:
-                    description: Image is a whole image reference.
+                    description: Image is the full reference of the kube-proxy image.
                     maxLength: 512
                     pattern: ^\S*$
                     type: string
@@ -147,8 +148,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   imageRepository:
-                    description: ImageRepository is a mirror to pull the cluster's
-                      tag from.
+                    description: ImageRepository is a repository to pull kube-proxy
+                      from, with the tag that the cluster uses.
                     maxLength: 384
                     pattern: ^\S*$
                     type: string
@@ -199,7 +200,7 @@ spec:
               nodeSelector:
                 description: |-
                   NodeSelector matches nodes by their labels. With nodeCIDRs too, both must match.
-                  It never sees the site label, the managed label, or a role that Mooring added.
+                  The labels mooring.dev/site and mooring.dev/kube-proxy, and roles that Mooring added, are ignored.
                 properties:
                   matchExpressions:
                     items:
@@ -264,8 +265,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               priority:
-                description: 'Priority settles an overlap: the highest wins, then
-                  the oldest Site, then the name.'
+                description: |-
+                  Priority decides which Site gets a node that matches several. The highest
+                  priority wins, then the oldest Site, then the first by name.
                 format: int32
                 type: integer
             type: object
@@ -284,15 +286,16 @@ spec:
                 description: Source says where an address or an image came from.
                 type: string
               brake:
-                description: Brake is set while nodes keep a proxy that they would
-                  otherwise lose.
+                description: Brake is set while Mooring holds back a change that would
+                  take the only proxy from many nodes.
                 properties:
                   id:
                     description: ID is the value of the annotation mooring.dev/approve
                       that releases the change.
                     type: string
                   nodes:
-                    description: Nodes counts the nodes that are held.
+                    description: Nodes counts the nodes that keep their proxy until
+                      the change is approved.
                     format: int32
                     type: integer
                 type: object
@@ -363,7 +366,8 @@ spec:
                 description: Source says where an address or an image came from.
                 type: string
               managed:
-                description: Managed counts those labelled for the managed proxy.
+                description: Managed counts the nodes that are labelled to run Mooring's
+                  kube-proxy.
                 format: int32
                 type: integer
               nodes:
@@ -374,13 +378,13 @@ spec:
                 format: int64
                 type: integer
               reachable:
-                description: Reachable counts those on which every ClusterIP check
+                description: Reachable counts the nodes on which every ClusterIP check
                   passes.
                 format: int32
                 type: integer
               synced:
-                description: Synced counts those on which the managed proxy has programmed
-                  Services.
+                description: Synced counts the nodes on which Mooring's kube-proxy
+                  has programmed Services.
                 format: int32
                 type: integer
             type: object
@@ -411,7 +415,7 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
 ---
-# Outside kube-system, GKE admits critical pods only under a quota that covers their class. It need not limit anything.
+# Outside kube-system, GKE admits critical pods only under a quota that covers their class. This quota sets no limit.
 apiVersion: v1
 kind: ResourceQuota
 metadata:
@@ -479,9 +483,9 @@ metadata:
     app.kubernetes.io/name: mooring-agent
     app.kubernetes.io/part-of: mooring
 rules:
-  # RBAC cannot say "its own Node". The admission policy mooring-agent does.
+  # RBAC cannot limit an agent to its own Node, so the admission policy mooring-agent does that.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-  # The ClusterIPs to check, and the endpoints behind them.
+  # The agent checks ClusterIPs, and probes their endpoints to diagnose a failure.
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch]}
 ---
@@ -493,7 +497,7 @@ metadata:
     app.kubernetes.io/name: mooring-coordinator
     app.kubernetes.io/part-of: mooring
 rules:
-  # No create, so that a deleted Node is never brought back.
+  # The coordinator may not create Nodes, so it can never bring back a deleted one.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [mooring.dev], resources: [sites], verbs: [get, list, watch, patch]}
@@ -560,7 +564,7 @@ metadata:
     app.kubernetes.io/part-of: mooring
 rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, create, update, delete]}
-  # Image pull checks, and the proxies' readiness gate.
+  # The coordinator tries a new kube-proxy image in a pod before a rollout, and sets the proxies' readiness gate.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # RBAC cannot limit create by name.
@@ -581,7 +585,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [list, watch]}
-  # Events about Nodes and Sites, which have no namespace, are kept in this one.
+  # Events about Nodes and Sites, which have no namespace, are stored in the default namespace.
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -714,7 +718,7 @@ spec:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}}
           ports:
             - {name: metrics, containerPort: 10359, protocol: TCP}
-          # No liveness probe: the port is the host's, and another program on it must not get the agent killed.
+          # There is no liveness probe, because the kubelet would kill the agent if another program on the host held this port.
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
@@ -726,7 +730,7 @@ spec:
               cpu: 5m
               memory: 32Mi
           securityContext:
-            # Only uid 0 keeps added capabilities. NET_ADMIN reads nftables; legacy iptables also needs NET_RAW.
+            # Only uid 0 keeps added capabilities. Reading nftables needs NET_ADMIN, and legacy iptables also needs NET_RAW.
             runAsUser: 0
             capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW]}
             allowPrivilegeEscalation: false
@@ -737,13 +741,13 @@ spec:
             - {name: host-labels, mountPath: /host/etc/mooring, readOnly: true}
             - {name: cloud-init, mountPath: /host/run/cloud-init, readOnly: true}
             - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
-            # On older runtimes readOnly does not reach what is mounted below /sys, so cover the node's cgroups, tracing and EFI variables.
+            # Older runtimes leave the mounts below /sys writable, so an empty volume hides the node's cgroups, tracing and EFI variables.
             - {name: nothing, mountPath: /host/sys/fs/cgroup, readOnly: true}
             - {name: nothing, mountPath: /host/sys/kernel, readOnly: true}
             - {name: nothing, mountPath: /host/sys/firmware, readOnly: true}
             - {name: xtables-lock, mountPath: /run/xtables.lock}
       volumes:
-        # Not optional: the pod waits until the coordinator has published the API server's address.
+        # This volume is required, so that the pod waits until the coordinator has published the API server's address.
         - {name: state, configMap: {name: mooring-state}}
         - {name: host-labels, hostPath: {path: /etc/mooring, type: DirectoryOrCreate}}
         - {name: cloud-init, hostPath: {path: /run/cloud-init, type: DirectoryOrCreate}}
@@ -770,12 +774,12 @@ spec:
         app.kubernetes.io/name: mooring-coordinator
         app.kubernetes.io/part-of: mooring
       annotations:
-        # AKS then gives the pod the API server's name in place of its ClusterIP.
+        # The set-kube-service-host-fqdn annotation makes AKS give the pod the API server's name in place of its ClusterIP.
         kubernetes.azure.com/set-kube-service-host-fqdn: "true"
     spec:
       serviceAccountName: mooring-coordinator
       priorityClassName: system-cluster-critical
-      # Cluster DNS may be waiting for the proxies that the coordinator starts.
+      # Use the node's resolver, because cluster DNS may be waiting for the proxies that the coordinator starts.
       dnsPolicy: Default
       enableServiceLinks: false
       nodeSelector:
@@ -789,7 +793,7 @@ spec:
       affinity:
         nodeAffinity:
           # At the first install no node has a site label, and an outside node cannot reach
-          # the API server's ClusterIP. So the marks of an inside node weigh the most.
+          # the API server's ClusterIP. So the labels of provider and control-plane nodes weigh the most.
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
               preference:
@@ -821,7 +825,7 @@ spec:
                 matchExpressions:
                   - {key: mooring.dev/site, operator: DoesNotExist}
       topologySpreadConstraints:
-        # With a skew of 1, spreading would outscore the affinity and send a replica outside.
+        # With a skew of 1, spreading would outscore the affinity and put a replica on an outside node.
         - maxSkew: 3
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
@@ -866,7 +870,7 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/run/mooring/state, readOnly: true}
       volumes:
-        # Optional, because the coordinator is what creates it.
+        # This volume is optional, because the coordinator itself creates the ConfigMap.
         - {name: state, configMap: {name: mooring-state, optional: true}}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -880,7 +884,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      # A write to the status can change labels and annotations too.
+      # nodes/status is included because a write to it can change labels and annotations too.
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status], scope: Cluster}
   matchConditions:
     - name: agent

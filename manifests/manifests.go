@@ -1,5 +1,5 @@
-// Package manifests carries install.yaml inside the programs that need to know
-// what an installation consists of. The chart in this folder is its source.
+// Package manifests embeds install.yaml, for programs that need to know which
+// objects an installation has. That file is generated from the chart in this folder.
 package manifests
 
 import _ "embed"

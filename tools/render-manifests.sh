@@ -8,7 +8,7 @@ render=("$1" template mooring manifests/chart --namespace kube-system --include-
 notice="# Code generated from manifests/chart by 'make generate'. DO NOT EDIT."
 base=manifests/kustomize/base
 
-# tidy heads a rendering with the notice, and drops Helm's notes on where each part came from.
+# tidy puts the notice above Helm's output, and drops its "# Source:" comments and repeated separators.
 tidy() {
   echo "$notice"
   awk '/^# Source: / || /^$/ && !crd { next } /^kind: / { crd = $2 == "CustomResourceDefinition" } !($0 == "---" && last == "---") { print } { last = $0 }'

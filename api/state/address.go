@@ -10,10 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// inClusterName is in every API server's certificate; a given IP may not be.
+// inClusterName is the name to verify an IP address by. Every API server's
+// certificate has this name, but it may lack the IP.
 const inClusterName = "kubernetes.default.svc"
 
-// NewAPIServer checks an address, and works out the name to verify it by.
+// NewAPIServer validates an address, and sets the TLS server name if its host is an IP.
 func NewAPIServer(address string, source Source) (APIServer, error) {
 	u, err := url.Parse(address)
 	if err != nil || u.Scheme != "https" || u.User != nil || u.RawQuery != "" || u.Fragment != "" || !validHost(u) {

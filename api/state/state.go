@@ -1,6 +1,6 @@
 // Package state defines the ConfigMap mooring-state, in which the coordinator
 // publishes what the agents and the CLI need from it. The kubelet mounts it
-// into the agent, which so learns the API address without reaching the API.
+// into the agent's pod, so the agent can read the API server's address before it has a connection.
 package state
 
 import (
@@ -21,7 +21,7 @@ const (
 	Version = 1
 )
 
-// State is what the coordinator has worked out.
+// State is the document that the coordinator publishes under Key.
 type State struct {
 	Version int `json:"version"`
 
@@ -30,7 +30,8 @@ type State struct {
 	// Sites holds the address that each Site's agents and proxies use.
 	Sites map[string]APIServer `json:"sites,omitempty"`
 
-	// CheckIntervalSeconds grows with the cluster, to spare the API server.
+	// CheckIntervalSeconds is the time between an agent's ClusterIP checks. It grows
+	// with the number of nodes, to limit the load on the API server.
 	CheckIntervalSeconds int `json:"checkIntervalSeconds"`
 	// CheckServices are checked besides the API server's ClusterIP and cluster DNS.
 	CheckServices []Service `json:"checkServices,omitempty"`
@@ -46,7 +47,7 @@ type State struct {
 	Settings Settings `json:"settings,omitzero"`
 }
 
-// Settings are the coordinator's flags and environment, as far as they bear on the plan.
+// Settings are the coordinator's flags and environment variables that affect its decisions.
 type Settings struct {
 	KubeProxyDisabled bool   `json:"kubeProxyDisabled,omitempty"`
 	KubeProxyImage    string `json:"kubeProxyImage,omitempty"`
@@ -106,8 +107,9 @@ func (s State) Encode() string {
 	return string(data) + "\n"
 }
 
-// Candidates returns every address once, best first for a node of the Site. A
-// node that does not know its Site yet passes "", and finds its own among the rest.
+// Candidates returns every address once, in the order in which a node of the Site
+// should try them. The addresses of other Sites come last, because a node that does
+// not know its Site yet passes "", and may be able to reach only one of those.
 func (s State) Candidates(site string) []APIServer {
 	var all []APIServer
 	if own, ok := s.Sites[site]; ok {

@@ -1,5 +1,5 @@
-// Package v1alpha1 defines the Site, a group of nodes that share a place, and
-// so a pod range, a way to the API server and a kube-proxy DaemonSet.
+// Package v1alpha1 defines the Site, a group of nodes in one location. They share
+// pod ranges, an address for the API server and a kube-proxy DaemonSet.
 //
 // +kubebuilder:object:generate=true
 // +groupName=mooring.dev

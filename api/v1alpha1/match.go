@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// Matcher tells which nodes a Site asks for.
+// Matcher tests nodes against a Site's nodeCIDRs and nodeSelector.
 //
 // +kubebuilder:object:generate=false
 type Matcher struct {
@@ -44,7 +44,7 @@ func (m *Matcher) Matches(nodeLabels labels.Labels, internalIPs []netip.Addr) bo
 	return inRange && m.selector.Matches(nodeLabels)
 }
 
-// CompareRank orders Sites so that the winner of an overlap comes first.
+// CompareRank orders Sites by precedence. A node that matches several belongs to the first.
 func CompareRank(a, b *Site) int {
 	return cmp.Or(
 		cmp.Compare(b.Spec.Priority, a.Spec.Priority),
@@ -53,7 +53,7 @@ func CompareRank(a, b *Site) int {
 	)
 }
 
-// LabelSelector returns the selector in its usual type. A nil one matches everything.
+// LabelSelector converts the selector to a metav1.LabelSelector. A nil one matches everything.
 func (s *NodeSelector) LabelSelector() *metav1.LabelSelector {
 	out := &metav1.LabelSelector{MatchLabels: map[string]string{}}
 	if s == nil {

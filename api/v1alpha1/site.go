@@ -6,7 +6,7 @@ import (
 )
 
 // Site is a group of nodes in one place. Mooring labels them, and runs a
-// kube-proxy on those that nothing else serves.
+// kube-proxy on those that have no other Service proxy.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=mooring
@@ -51,10 +51,11 @@ type SiteSpec struct {
 	NodeCIDRs []CIDR `json:"nodeCIDRs,omitempty"`
 
 	// NodeSelector matches nodes by their labels. With nodeCIDRs too, both must match.
-	// It never sees the site label, the managed label, or a role that Mooring added.
+	// The labels mooring.dev/site and mooring.dev/kube-proxy, and roles that Mooring added, are ignored.
 	NodeSelector *NodeSelector `json:"nodeSelector,omitempty"`
 
-	// Priority settles an overlap: the highest wins, then the oldest Site, then the name.
+	// Priority decides which Site gets a node that matches several. The highest
+	// priority wins, then the oldest Site, then the first by name.
 	Priority int32 `json:"priority,omitempty"`
 
 	// PodCIDRs tells kube-proxy which traffic comes from pods.
@@ -78,7 +79,7 @@ type SiteSpec struct {
 // +kubebuilder:validation:Pattern=`^[0-9a-fA-F:.]+/[0-9]{1,3}$`
 type CIDR string
 
-// NodeSelector is a label selector with bounds.
+// NodeSelector is a label selector with size limits, which the CRD's validation rules need.
 //
 // +kubebuilder:validation:XValidation:rule="(has(self.matchLabels) && self.matchLabels.size() > 0) || (has(self.matchExpressions) && self.matchExpressions.size() > 0)",message="an empty nodeSelector would match every node: set matchLabels or matchExpressions"
 // +structType=atomic
@@ -123,17 +124,18 @@ const (
 // KubeProxy configures a Site's proxies. It has no defaults of its own: a field
 // that is not set follows the coordinator's flags, its config, and the cluster.
 type KubeProxy struct {
-	// Enabled, when false here or anywhere else, switches the proxies off.
+	// Enabled switches the Site's proxies off when false. True does not override
+	// a false in the coordinator's flags or config.
 	Enabled *bool `json:"enabled,omitempty"`
 
 	Mode ProxyMode `json:"mode,omitempty"`
 
-	// Image is a whole image reference.
+	// Image is the full reference of the kube-proxy image.
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:Pattern=`^\S*$`
 	Image string `json:"image,omitempty"`
 
-	// ImageRepository is a mirror to pull the cluster's tag from.
+	// ImageRepository is a repository to pull kube-proxy from, with the tag that the cluster uses.
 	// +kubebuilder:validation:MaxLength=384
 	// +kubebuilder:validation:Pattern=`^\S*$`
 	ImageRepository string `json:"imageRepository,omitempty"`
@@ -146,7 +148,7 @@ type KubeProxy struct {
 	// Resources replaces the default request of 100m CPU.
 	Resources *Resources `json:"resources,omitempty"`
 
-	// HealthPort replaces 10356. Load balancers that probe nodes expect 10256.
+	// HealthPort is the proxy's health port, 10356 by default. Load balancers that probe nodes expect 10256.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
 	// +kubebuilder:validation:XValidation:rule="self != 10349 && self != 10249",message="10349 and 10249 are metrics ports, by which the agent tells proxies apart: choose another"

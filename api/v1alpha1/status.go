@@ -13,13 +13,13 @@ type SiteStatus struct {
 	// Nodes counts the nodes in the Site.
 	// +optional
 	Nodes int32 `json:"nodes"`
-	// Managed counts those labelled for the managed proxy.
+	// Managed counts the nodes that are labelled to run Mooring's kube-proxy.
 	// +optional
 	Managed int32 `json:"managed"`
-	// Synced counts those on which the managed proxy has programmed Services.
+	// Synced counts the nodes on which Mooring's kube-proxy has programmed Services.
 	// +optional
 	Synced int32 `json:"synced"`
-	// Reachable counts those on which every ClusterIP check passes.
+	// Reachable counts the nodes on which every ClusterIP check passes.
 	// +optional
 	Reachable int32 `json:"reachable"`
 
@@ -30,7 +30,7 @@ type SiteStatus struct {
 	APIServer       string       `json:"apiServer,omitempty"`
 	APIServerSource state.Source `json:"apiServerSource,omitempty"`
 
-	// Brake is set while nodes keep a proxy that they would otherwise lose.
+	// Brake is set while Mooring holds back a change that would take the only proxy from many nodes.
 	// +optional
 	Brake Brake `json:"brake,omitzero"`
 
@@ -40,18 +40,19 @@ type SiteStatus struct {
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
-// Brake describes a change that would take the only proxy from many nodes.
+// Brake describes a change that waits for the operator's approval, because it
+// would take the only proxy from many nodes.
 type Brake struct {
 	// ID is the value of the annotation mooring.dev/approve that releases the change.
 	// +optional
 	ID string `json:"id"`
-	// Nodes counts the nodes that are held.
+	// Nodes counts the nodes that keep their proxy until the change is approved.
 	// +optional
 	Nodes int32 `json:"nodes"`
 }
 
 // ConditionType is the type of one of a Site's conditions. Ready is always
-// there. Each of the others is there, and True, only while it reports trouble.
+// present. Each of the others is present, and True, only while its problem lasts.
 type ConditionType string
 
 // The condition types.

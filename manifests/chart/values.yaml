@@ -1,6 +1,6 @@
 namespace:
-  # Where Mooring runs. Keep the release itself elsewhere (-n kube-system): Helm
-  # cannot own the namespace that holds the release, and so cannot label it.
+  # The namespace that Mooring runs in. Install the Helm release into another one
+  # (-n kube-system), because Helm cannot label the release's own namespace for Pod Security.
   name: mooring-system
   # Set to false if the namespace exists. It must allow privileged pods.
   create: true
@@ -9,15 +9,16 @@ image:
   repository: ghcr.io/mooring-dev/mooring
   # Empty means the chart's appVersion.
   tag: ""
-  # sha256:…; when set, it decides what runs.
+  # A digest such as sha256:…, which takes precedence over the tag.
   digest: ""
   pullPolicy: IfNotPresent
 
-# Secrets in Mooring's namespace, as [{name: …}]. A Site names those for its proxies.
+# Pull secrets for Mooring's image, in its namespace, as [{name: …}]. Those for
+# kube-proxy's image go in each Site.
 imagePullSecrets: []
 
-# The API server's address, as every node can reach it with no ClusterIP. Empty
-# means that the coordinator finds one. A cluster with no kube-proxy needs it.
+# An address of the API server that every node can reach without a ClusterIP. If it
+# is empty, the coordinator finds one. A cluster with no kube-proxy must set it.
 apiServer: ""
 
 # The contents of config.yaml in the ConfigMap mooring-config. While this is
@@ -31,7 +32,7 @@ sites: {}
 logLevel: info
 
 agent:
-  # Nodes that are offline count against this.
+  # How many agents a rollout replaces at once. Offline nodes count as unavailable.
   maxUnavailable: 25%
   resources:
     requests: {cpu: 5m, memory: 32Mi}
@@ -50,13 +51,13 @@ coordinator:
   # With apiServer, lets the coordinator start before the pod network does. It
   # then tolerates nodes that are not ready, and each replica needs its own node.
   hostNetwork: false
-  # Serves /metrics, /healthz and /readyz.
+  # The port for /metrics, /healthz and /readyz.
   port: 8080
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 512Mi}
   nodeSelector: {}
-  # Replaces the preference for nodes on which ClusterIPs already work.
+  # Replaces the default affinity, which prefers nodes on which ClusterIPs already work.
   affinity: {}
   tolerations:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
@@ -68,8 +69,9 @@ coordinator:
   extraEnv: []
 
 admissionPolicies:
-  # Holds each agent to its own annotation on its own Node, and kubelets off Mooring's
-  # keys. Without them, the agent's token on any one node can change every Node.
+  # One policy lets each agent change only its own annotation on its own Node. The
+  # other stops kubelets from changing Mooring's labels and annotations. Without
+  # them, the agent's token on any one node can change every Node.
   enabled: true
 
 monitoring:

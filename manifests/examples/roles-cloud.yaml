@@ -1,4 +1,4 @@
-# Gives each node the cloud that its agent detected as a role, and the rest the role on-premises.
+# Gives each node the cloud that its agent detected as a role, and nodes in no cloud the role on-premises.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -114,7 +114,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, site: factory, type: ImageProblem, reason: PullFailed}
             exp_annotations:
-              summary: A Site reports trouble.
+              summary: A Site reports a problem.
               description: The Site factory has the condition ImageProblem, with the reason PullFailed.
               runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringsitedegraded
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// wanted matches what the image keeps of Debian's packages. It has no shell.
-var wanted = regexp.MustCompile(`^(` + strings.Join([]string{
+// keptFiles matches the files of Debian's packages that go into the image. No shell is among them.
+var keptFiles = regexp.MustCompile(`^(` + strings.Join([]string{
 	`usr/sbin/(xtables-(legacy|nft)-multi|ip6?tables-(legacy|nft)(-save|-restore)?)`,
 	`usr/lib(64)?/ld-[^/]+`,
 	`usr/lib/[^/]+-linux-gnu/(xtables/)?[^/]+\.so[.0-9]*`,
@@ -20,7 +20,7 @@ var wanted = regexp.MustCompile(`^(` + strings.Join([]string{
 	`usr/share/common-licenses/[^/]+`,
 }, "|") + `)$`)
 
-// baseTree lays out the image's lower layer: both iptables back ends.
+// baseTree returns the files of the image's lower layer, which holds both iptables back ends.
 func baseTree(debs []deb) (tree, error) {
 	t := tree{
 		"lib":        {link: "usr/lib"},
@@ -30,14 +30,14 @@ func baseTree(debs []deb) (tree, error) {
 		"etc/group":  {data: []byte("root:x:0:\nnonroot:x:65532:\n")},
 	}
 	for _, d := range debs {
-		// Vulnerability scanners look here.
+		// Vulnerability scanners read this folder to learn which packages an image holds.
 		t["var/lib/dpkg/status.d/"+d.field("Package")] = file{data: []byte(d.control)}
 		for name, f := range d.files {
 			// Debian's releases differ in what they have moved under /usr.
 			if top, _, _ := strings.Cut(name, "/"); t[top].link != "" {
 				name = "usr/" + name
 			}
-			if wanted.MatchString(name) {
+			if keptFiles.MatchString(name) {
 				t[name] = f
 			}
 		}
@@ -45,7 +45,8 @@ func baseTree(debs []deb) (tree, error) {
 	return t, checkLibraries(t)
 }
 
-// checkLibraries fails the build, not the agent, when a Debian release gives iptables another library.
+// checkLibraries returns an error if a program needs a shared library that the tree lacks. If Debian
+// links iptables against a new library, the build then fails, instead of the agent on a node.
 func checkLibraries(t tree) error {
 	present := map[string]bool{}
 	for name := range t {

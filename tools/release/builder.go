@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// The files in manifests/ name these three, and a release replaces them.
+	// The files in manifests/ hold these three values, and a release replaces them with its own.
 	devVersion    = "dev"
 	defaultImage  = "ghcr.io/mooring-dev/mooring"
 	defaultSource = "mooring-dev/mooring"
@@ -25,7 +25,7 @@ const (
 
 var githubRepository = regexp.MustCompile(`^[\w.-]+/[\w.-]+$`)
 
-// A builder holds what every artifact is made from.
+// A builder holds the settings that all of a release's files are built from.
 type builder struct {
 	root  string // the top of the checkout
 	cache string // downloads that outlive the checkout

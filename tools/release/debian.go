@@ -33,7 +33,7 @@ func (b *builder) debs(arch string) ([]deb, error) {
 	dir := filepath.Join(b.cache, fmt.Sprintf("debian-%x", key[:4]), arch)
 	if _, err := os.Stat(dir); err != nil {
 		if err := downloadDebs(dir, arch); err != nil {
-			return nil, fmt.Errorf("the image takes iptables from Debian's packages, so build it on Debian, or in a Debian container (docs/releasing.md): %w", err)
+			return nil, fmt.Errorf("the image takes iptables from Debian's packages, so build it on Debian, or in a Debian container (https://github.com/mooring-dev/mooring/blob/main/docs/releasing.md#what-a-build-needs): %w", err)
 		}
 	}
 	var all []deb
@@ -48,8 +48,8 @@ func (b *builder) debs(arch string) ([]deb, error) {
 }
 
 // downloadDebs leaves NAME.control and NAME.tar in dir for each package. apt
-// uses the host's sources and keys, but a state of its own: it needs no root,
-// and the host never learns of the foreign architecture.
+// uses the host's sources and keys, but a temporary state folder, so it needs
+// no root and adds no architecture to the host's package database.
 func downloadDebs(dir, arch string) error {
 	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
 		return err
@@ -65,7 +65,7 @@ func downloadDebs(dir, arch string) error {
 			return err
 		}
 	}
-	// A file, not -o: only a file can clear the hooks that would act on the host.
+	// The settings go in a file because -o cannot clear the host's update hooks, which would act on the host.
 	settings := fmt.Sprintf(`Dir::State %[1]q; Dir::State::status "/dev/null"; Dir::Cache %[1]q;
 APT::Architecture %[2]q;
 #clear APT::Architectures;
@@ -83,7 +83,7 @@ Acquire::Languages "none"; APT::Sandbox::User "root";
 		_, err := output(cmd)
 		return err
 	}
-	// Some other source of the host's may fail. That matters only if the download does.
+	// The update may fail for an unrelated apt source, so its error is reported only if the download fails too.
 	updateErr := apt("update")
 	if err := apt(append([]string{"download"}, debianPackages...)...); err != nil {
 		return errors.Join(updateErr, err)

@@ -58,7 +58,7 @@ func (b *builder) addArchive(files tree, stem string, p platform, names ...strin
 	if err != nil {
 		return err
 	}
-	contents.graft(".", licences)
+	contents.addTree(".", licences)
 	pack := contents.tarGz
 	if p.os == "windows" {
 		pack = contents.zip

@@ -18,10 +18,10 @@ import (
 // imagePrograms are the programs in the image.
 var imagePrograms = []string{"agent", "coordinator"}
 
-// A packing turns a tar archive into a layer.
-type packing func(archive []byte) (v1.Layer, error)
+// A layerFunc turns a tar archive into a layer.
+type layerFunc func(archive []byte) (v1.Layer, error)
 
-// uncompressed layers are the quickest to make and to import.
+// uncompressed returns a layer that is quick to make and to import, for local use.
 func uncompressed(archive []byte) (v1.Layer, error) {
 	return static.NewLayer(archive, types.OCIUncompressedLayer), nil
 }
@@ -32,7 +32,7 @@ func compressed(archive []byte) (v1.Layer, error) {
 }
 
 // images builds an index with one image for each architecture.
-func (b *builder) images(arches []string, pack packing) (v1.ImageIndex, error) {
+func (b *builder) images(arches []string, pack layerFunc) (v1.ImageIndex, error) {
 	index := mutate.IndexMediaType(empty.Index, types.OCIImageIndex)
 	for _, arch := range arches {
 		image, err := b.image(arch, pack)
@@ -47,7 +47,7 @@ func (b *builder) images(arches []string, pack packing) (v1.ImageIndex, error) {
 	return index, nil
 }
 
-func (b *builder) image(arch string, pack packing) (v1.Image, error) {
+func (b *builder) image(arch string, pack layerFunc) (v1.Image, error) {
 	debs, err := b.debs(arch)
 	if err != nil {
 		return nil, err
@@ -65,8 +65,8 @@ func (b *builder) image(arch string, pack packing) (v1.Image, error) {
 		return nil, err
 	}
 	top := tree{}
-	top.graft("usr/local/bin", programs)
-	top.graft("usr/share/doc/mooring", licences)
+	top.addTree("usr/local/bin", programs)
+	top.addTree("usr/share/doc/mooring", licences)
 
 	image := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
 	image, err = mutate.ConfigFile(image, &v1.ConfigFile{
@@ -114,7 +114,7 @@ func (b *builder) hostImage(out string) error {
 	if err != nil {
 		return err
 	}
-	return writeWhole(out, archive)
+	return writeAtomic(out, archive)
 }
 
 // imageArchive returns an OCI layout as a tar file, which containerd imports under the reference.

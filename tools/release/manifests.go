@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// substitute replaces texts that must be there, so that a change to a manifest
+// substitute replaces each old, new pair, and fails if an old text is missing, so that a change to a manifest
 // cannot quietly leave a release pointing at the development image.
 func substitute(data []byte, pairs ...string) ([]byte, error) {
 	for i := 0; i < len(pairs); i += 2 {
@@ -28,7 +28,7 @@ func (b *builder) installManifest(reference string) ([]byte, error) {
 	return substitute(data, strconv.Quote(defaultImage+":"+devVersion), strconv.Quote(reference))
 }
 
-// imagePolicy admits this image only with the signature of this repository's release workflow.
+// imagePolicy returns a policy that admits this image only with the signature of this repository's release workflow.
 func (b *builder) imagePolicy() ([]byte, error) {
 	data, err := b.read("manifests/image-policy.yaml")
 	if err != nil {
@@ -39,7 +39,7 @@ func (b *builder) imagePolicy() ([]byte, error) {
 
 func (b *builder) chartVersion() string { return strings.TrimPrefix(b.version, "v") }
 
-// chart does the work of `helm package`, without its timestamps.
+// chart packages the chart as `helm package` would, but with fixed timestamps, so that the archive is reproducible.
 func (b *builder) chart() ([]byte, error) {
 	chart, err := readTree(filepath.Join(b.root, "manifests", "chart"))
 	if err != nil {
@@ -64,6 +64,6 @@ func (b *builder) chart() ([]byte, error) {
 		return nil, err
 	}
 	packaged := tree{"mooring/LICENSE": {data: licence}}
-	packaged.graft("mooring", chart)
+	packaged.addTree("mooring", chart)
 	return packaged.tarGz()
 }

@@ -91,7 +91,7 @@ func (b *builder) licences(p platform, names ...string) (tree, error) {
 func (b *builder) goCommand(p platform, args ...string) ([]byte, error) {
 	cmd := exec.Command("go", args...)
 	cmd.Dir = b.root
-	// The caller's settings must not reach the bytes.
+	// Override the caller's Go settings, so that they cannot change the built programs.
 	cmd.Env = append(os.Environ(), "GOOS="+p.os, "GOARCH="+p.arch, "GOAMD64=v1", "GOARM64=v8.0",
 		"CGO_ENABLED=0", "GOWORK=off", "GOFLAGS=-trimpath -buildvcs=false")
 	return output(cmd)

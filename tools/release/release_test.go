@@ -237,7 +237,7 @@ func copySources(t *testing.T) string {
 	dir := t.TempDir()
 	for name := range strings.SplitSeq(shell(t, "../..", "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"), "\x00") {
 		if data, err := os.ReadFile(filepath.Join("../..", name)); err == nil { // else deleted since the last commit
-			check(t, writeWhole(filepath.Join(dir, name), data))
+			check(t, writeAtomic(filepath.Join(dir, name), data))
 		}
 	}
 	return dir

@@ -15,10 +15,10 @@ import (
 	"time"
 )
 
-// epoch is the time of every file that we pack. A zip file can hold none earlier.
+// epoch is the modification time of every archived file. It is the earliest that the zip format can store.
 var epoch = time.Date(1980, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-// A tree is a set of files by their slash-separated paths. It knows no owners,
+// A tree is a set of files by their slash-separated paths. It stores no owners,
 // times or order, so nothing about the build machine can get into an archive.
 type tree map[string]file
 
@@ -38,8 +38,8 @@ func (f file) mode() int64 {
 
 func (t tree) paths() []string { return slices.Sorted(maps.Keys(t)) }
 
-// graft adds another tree's files under dir.
-func (t tree) graft(dir string, other tree) {
+// addTree adds another tree's files under dir.
+func (t tree) addTree(dir string, other tree) {
 	for name, f := range other {
 		t[path.Join(dir, name)] = f
 	}
@@ -123,15 +123,15 @@ func readTree(dir string) (tree, error) {
 // write puts the tree's files into dir.
 func (t tree) write(dir string) error {
 	for name, f := range t {
-		if err := writeWhole(filepath.Join(dir, name), f.data); err != nil {
+		if err := writeAtomic(filepath.Join(dir, name), f.data); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// writeWhole writes a file so that no reader ever sees a part of it.
-func writeWhole(name string, data []byte) error {
+// writeAtomic writes a temporary file and renames it, so that no reader sees a partial file.
+func writeAtomic(name string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
 # A Prometheus rule file, which the chart also wraps in a PrometheusRule.
-# Each rule drops the pod's labels, so that a new leader does not restart its timer.
+# Each rule drops the pod's labels, so that a change of leader does not restart the rule's "for" period.
 groups:
   - name: mooring
     rules:
@@ -62,7 +62,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: A Site reports trouble.
+          summary: A Site reports a problem.
           description: The Site {{ $labels.site }} has the condition {{ $labels.type }}, with the reason {{ $labels.reason }}.
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringsitedegraded
 

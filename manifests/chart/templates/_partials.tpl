@@ -8,12 +8,12 @@ app.kubernetes.io/name: {{ . }}
 app.kubernetes.io/part-of: mooring
 {{- end }}
 
-{{/* Our labels, over the user's. The arguments are the name and the user's labels. */}}
+{{/* The user's labels merged with Mooring's, which win a conflict. The arguments are the name and the user's labels. */}}
 {{- define "mooring.podLabels" -}}
 {{ merge (include "mooring.labels" (first .) | fromYaml) (last . | default dict) | toYaml }}
 {{- end }}
 
-{{/* Marks what the running proxies need, so that an uninstall by accident breaks no Service. */}}
+{{/* Tells Helm to keep an object that the running proxies need, so that an accidental uninstall breaks no Service. */}}
 {{- define "mooring.keep" -}}
 helm.sh/resource-policy: keep
 {{- end }}
@@ -23,7 +23,11 @@ helm.sh/resource-policy: keep
 {{ list $image .Values.image.digest | compact | join "@" | quote }}
 {{- end }}
 
-{{/* A binding to one ServiceAccount, then its role up to the rules. Without a namespace they are cluster-wide. */}}
+{{/*
+Renders a RoleBinding for one ServiceAccount, and then the Role's metadata. The caller appends the rules.
+The argument is a dict of root, account, and optionally name and namespace. Without a namespace it
+renders a ClusterRoleBinding and a ClusterRole.
+*/}}
 {{- define "mooring.grant" -}}
 {{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") -}}
 {{- $name := .name | default .account -}}

@@ -9,9 +9,9 @@ metadata:
 ---
 {{ include "mooring.grant" $agent }}
 rules:
-  # RBAC cannot say "its own Node". The admission policy mooring-agent does.
+  # RBAC cannot limit an agent to its own Node, so the admission policy mooring-agent does that.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-  # The ClusterIPs to check, and the endpoints behind them.
+  # The agent checks ClusterIPs, and probes their endpoints to diagnose a failure.
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch]}
 ---

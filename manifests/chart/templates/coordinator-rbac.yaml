@@ -10,7 +10,7 @@ metadata:
 ---
 {{ include "mooring.grant" $coordinator }}
 rules:
-  # No create, so that a deleted Node is never brought back.
+  # The coordinator may not create Nodes, so it can never bring back a deleted one.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [mooring.dev], resources: [sites], verbs: [get, list, watch, patch]}
@@ -24,7 +24,7 @@ rules:
 {{ include "mooring.grant" (merge (dict "namespace" .Values.namespace.name) $coordinator) }}
 rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, create, update, delete]}
-  # Image pull checks, and the proxies' readiness gate.
+  # The coordinator tries a new kube-proxy image in a pod before a rollout, and sets the proxies' readiness gate.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # RBAC cannot limit create by name.
@@ -38,7 +38,7 @@ rules:
 rules:
   - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [list, watch]}
-  # Events about Nodes and Sites, which have no namespace, are kept in this one.
+  # Events about Nodes and Sites, which have no namespace, are stored in the default namespace.
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 ---
 {{ include "mooring.grant" (merge (dict "namespace" "kube-system") $discovery) }}

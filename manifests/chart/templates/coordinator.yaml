@@ -12,7 +12,7 @@ spec:
     matchLabels:
       app.kubernetes.io/name: mooring-coordinator
   {{- if $coordinator.hostNetwork }}
-  # An old replica holds its node's port, and there may be no other node.
+  # Stop an old replica first: it holds the port on its node, and there may be no other node for the new one.
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
@@ -22,7 +22,7 @@ spec:
       labels:
         {{- include "mooring.podLabels" (list "mooring-coordinator" $coordinator.podLabels) | nindent 8 }}
       annotations:
-        # AKS then gives the pod the API server's name in place of its ClusterIP.
+        # The set-kube-service-host-fqdn annotation makes AKS give the pod the API server's name in place of its ClusterIP.
         {{- merge (dict) ($coordinator.podAnnotations | default dict) (dict "kubernetes.azure.com/set-kube-service-host-fqdn" "true") | toYaml | nindent 8 }}
     spec:
       serviceAccountName: mooring-coordinator
@@ -30,7 +30,7 @@ spec:
       {{- if $coordinator.hostNetwork }}
       hostNetwork: true
       {{- end }}
-      # Cluster DNS may be waiting for the proxies that the coordinator starts.
+      # Use the node's resolver, because cluster DNS may be waiting for the proxies that the coordinator starts.
       dnsPolicy: Default
       enableServiceLinks: false
       nodeSelector:
@@ -54,7 +54,7 @@ spec:
         {{- else }}
         nodeAffinity:
           # At the first install no node has a site label, and an outside node cannot reach
-          # the API server's ClusterIP. So the marks of an inside node weigh the most.
+          # the API server's ClusterIP. So the labels of provider and control-plane nodes weigh the most.
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
               preference:
@@ -77,7 +77,7 @@ spec:
                   - {key: mooring.dev/site, operator: DoesNotExist}
         {{- end }}
       topologySpreadConstraints:
-        # With a skew of 1, spreading would outscore the affinity and send a replica outside.
+        # With a skew of 1, spreading would outscore the affinity and put a replica on an outside node.
         - maxSkew: 3
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
@@ -134,7 +134,7 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/run/mooring/state, readOnly: true}
       volumes:
-        # Optional, because the coordinator is what creates it.
+        # This volume is optional, because the coordinator itself creates the ConfigMap.
         - {name: state, configMap: {name: mooring-state, optional: true}}
 ---
 apiVersion: policy/v1

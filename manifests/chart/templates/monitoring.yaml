@@ -15,7 +15,7 @@ spec:
     matchLabels:
       app.kubernetes.io/name: {{ $name }}
   {{- if eq $name "mooring-agent" }}
-  # An outside node is not trusted to keep its answer small.
+  # The limit keeps a compromised node from flooding Prometheus with samples.
   sampleLimit: 5000
   {{- end }}
   podMetricsEndpoints:
@@ -24,7 +24,7 @@ spec:
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
       {{- if eq $name "mooring-agent" }}
-      # Nor to speak for the coordinator, whose metrics raise the alerts.
+      # Keep only an agent's own metrics, so that a compromised node cannot forge the coordinator's, which raise the alerts.
       metricRelabelings:
         - {action: keep, sourceLabels: [__name__], regex: "mooring_agent_.*|mooring_build_info|process_.*"}
       {{- end }}

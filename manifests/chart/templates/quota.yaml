@@ -1,4 +1,4 @@
-# Outside kube-system, GKE admits critical pods only under a quota that covers their class. It need not limit anything.
+# Outside kube-system, GKE admits critical pods only under a quota that covers their class. This quota sets no limit.
 apiVersion: v1
 kind: ResourceQuota
 metadata:

@@ -11,7 +11,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      # A write to the status can change labels and annotations too.
+      # nodes/status is included because a write to it can change labels and annotations too.
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status], scope: Cluster}
   matchConditions:
     - name: agent

@@ -17,9 +17,9 @@ metadata:
     app.kubernetes.io/name: mooring-agent
     app.kubernetes.io/part-of: mooring
 rules:
-  # RBAC cannot say "its own Node". The admission policy mooring-agent does.
+  # RBAC cannot limit an agent to its own Node, so the admission policy mooring-agent does that.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-  # The ClusterIPs to check, and the endpoints behind them.
+  # The agent checks ClusterIPs, and probes their endpoints to diagnose a failure.
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch]}
 ---

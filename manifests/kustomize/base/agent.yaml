@@ -48,7 +48,7 @@ spec:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}}
           ports:
             - {name: metrics, containerPort: 10359, protocol: TCP}
-          # No liveness probe: the port is the host's, and another program on it must not get the agent killed.
+          # There is no liveness probe, because the kubelet would kill the agent if another program on the host held this port.
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
@@ -60,7 +60,7 @@ spec:
               cpu: 5m
               memory: 32Mi
           securityContext:
-            # Only uid 0 keeps added capabilities. NET_ADMIN reads nftables; legacy iptables also needs NET_RAW.
+            # Only uid 0 keeps added capabilities. Reading nftables needs NET_ADMIN, and legacy iptables also needs NET_RAW.
             runAsUser: 0
             capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW]}
             allowPrivilegeEscalation: false
@@ -71,13 +71,13 @@ spec:
             - {name: host-labels, mountPath: /host/etc/mooring, readOnly: true}
             - {name: cloud-init, mountPath: /host/run/cloud-init, readOnly: true}
             - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
-            # On older runtimes readOnly does not reach what is mounted below /sys, so cover the node's cgroups, tracing and EFI variables.
+            # Older runtimes leave the mounts below /sys writable, so an empty volume hides the node's cgroups, tracing and EFI variables.
             - {name: nothing, mountPath: /host/sys/fs/cgroup, readOnly: true}
             - {name: nothing, mountPath: /host/sys/kernel, readOnly: true}
             - {name: nothing, mountPath: /host/sys/firmware, readOnly: true}
             - {name: xtables-lock, mountPath: /run/xtables.lock}
       volumes:
-        # Not optional: the pod waits until the coordinator has published the API server's address.
+        # This volume is required, so that the pod waits until the coordinator has published the API server's address.
         - {name: state, configMap: {name: mooring-state}}
         - {name: host-labels, hostPath: {path: /etc/mooring, type: DirectoryOrCreate}}
         - {name: cloud-init, hostPath: {path: /run/cloud-init, type: DirectoryOrCreate}}

@@ -34,12 +34,12 @@ spec:
         app.kubernetes.io/name: mooring-coordinator
         app.kubernetes.io/part-of: mooring
       annotations:
-        # AKS then gives the pod the API server's name in place of its ClusterIP.
+        # The set-kube-service-host-fqdn annotation makes AKS give the pod the API server's name in place of its ClusterIP.
         kubernetes.azure.com/set-kube-service-host-fqdn: "true"
     spec:
       serviceAccountName: mooring-coordinator
       priorityClassName: system-cluster-critical
-      # Cluster DNS may be waiting for the proxies that the coordinator starts.
+      # Use the node's resolver, because cluster DNS may be waiting for the proxies that the coordinator starts.
       dnsPolicy: Default
       enableServiceLinks: false
       nodeSelector:
@@ -53,7 +53,7 @@ spec:
       affinity:
         nodeAffinity:
           # At the first install no node has a site label, and an outside node cannot reach
-          # the API server's ClusterIP. So the marks of an inside node weigh the most.
+          # the API server's ClusterIP. So the labels of provider and control-plane nodes weigh the most.
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
               preference:
@@ -85,7 +85,7 @@ spec:
                 matchExpressions:
                   - {key: mooring.dev/site, operator: DoesNotExist}
       topologySpreadConstraints:
-        # With a skew of 1, spreading would outscore the affinity and send a replica outside.
+        # With a skew of 1, spreading would outscore the affinity and put a replica on an outside node.
         - maxSkew: 3
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
@@ -130,5 +130,5 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/run/mooring/state, readOnly: true}
       volumes:
-        # Optional, because the coordinator is what creates it.
+        # This volume is optional, because the coordinator itself creates the ConfigMap.
         - {name: state, configMap: {name: mooring-state, optional: true}}

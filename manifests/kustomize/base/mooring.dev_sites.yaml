@@ -56,7 +56,7 @@ spec:
       openAPIV3Schema:
         description: |-
           Site is a group of nodes in one place. Mooring labels them, and runs a
-          kube-proxy on those that nothing else serves.
+          kube-proxy on those that have no other Service proxy.
         properties:
           apiVersion:
             description: |-
@@ -90,8 +90,9 @@ spec:
                   for this Site.
                 properties:
                   enabled:
-                    description: Enabled, when false here or anywhere else, switches
-                      the proxies off.
+                    description: |-
+                      Enabled switches the Site's proxies off when false. True does not override
+                      a false in the coordinator's flags or config.
                     type: boolean
                   env:
                     description: Env is added to the proxy's environment, for HTTPS_PROXY
@@ -116,8 +117,8 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                   healthPort:
-                    description: HealthPort replaces 10356. Load balancers that probe
-                      nodes expect 10256.
+                    description: HealthPort is the proxy's health port, 10356 by default.
+                      Load balancers that probe nodes expect 10256.
                     format: int32
                     maximum: 65535
                     minimum: 1
@@ -127,7 +128,7 @@ spec:
                         tells proxies apart: choose another'
                       rule: self != 10349 && self != 10249
                   image:
-                    description: Image is a whole image reference.
+                    description: Image is the full reference of the kube-proxy image.
                     maxLength: 512
                     pattern: ^\S*$
                     type: string
@@ -147,8 +148,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   imageRepository:
-                    description: ImageRepository is a mirror to pull the cluster's
-                      tag from.
+                    description: ImageRepository is a repository to pull kube-proxy
+                      from, with the tag that the cluster uses.
                     maxLength: 384
                     pattern: ^\S*$
                     type: string
@@ -199,7 +200,7 @@ spec:
               nodeSelector:
                 description: |-
                   NodeSelector matches nodes by their labels. With nodeCIDRs too, both must match.
-                  It never sees the site label, the managed label, or a role that Mooring added.
+                  The labels mooring.dev/site and mooring.dev/kube-proxy, and roles that Mooring added, are ignored.
                 properties:
                   matchExpressions:
                     items:
@@ -264,8 +265,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               priority:
-                description: 'Priority settles an overlap: the highest wins, then
-                  the oldest Site, then the name.'
+                description: |-
+                  Priority decides which Site gets a node that matches several. The highest
+                  priority wins, then the oldest Site, then the first by name.
                 format: int32
                 type: integer
             type: object
@@ -284,15 +286,16 @@ spec:
                 description: Source says where an address or an image came from.
                 type: string
               brake:
-                description: Brake is set while nodes keep a proxy that they would
-                  otherwise lose.
+                description: Brake is set while Mooring holds back a change that would
+                  take the only proxy from many nodes.
                 properties:
                   id:
                     description: ID is the value of the annotation mooring.dev/approve
                       that releases the change.
                     type: string
                   nodes:
-                    description: Nodes counts the nodes that are held.
+                    description: Nodes counts the nodes that keep their proxy until
+                      the change is approved.
                     format: int32
                     type: integer
                 type: object
@@ -363,7 +366,8 @@ spec:
                 description: Source says where an address or an image came from.
                 type: string
               managed:
-                description: Managed counts those labelled for the managed proxy.
+                description: Managed counts the nodes that are labelled to run Mooring's
+                  kube-proxy.
                 format: int32
                 type: integer
               nodes:
@@ -374,13 +378,13 @@ spec:
                 format: int64
                 type: integer
               reachable:
-                description: Reachable counts those on which every ClusterIP check
+                description: Reachable counts the nodes on which every ClusterIP check
                   passes.
                 format: int32
                 type: integer
               synced:
-                description: Synced counts those on which the managed proxy has programmed
-                  Services.
+                description: Synced counts the nodes on which Mooring's kube-proxy
+                  has programmed Services.
                 format: int32
                 type: integer
             type: object

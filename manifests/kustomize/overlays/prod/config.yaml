@@ -1,4 +1,4 @@
-# Every key is optional: see docs/configuration.md.
+# Every key is optional: see https://github.com/mooring-dev/mooring/blob/main/docs/configuration.md
 roleMode: sync
 kubeProxy:
   mode: iptables

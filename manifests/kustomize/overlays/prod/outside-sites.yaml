@@ -1,4 +1,4 @@
-# Whoever holds a node holds the tokens of its pods, so keep the coordinator off
+# Root on a node can read the tokens of its pods, so keep the coordinator off
 # the Sites' nodes. Drop this patch if every node of the cluster is in a Site.
 apiVersion: apps/v1
 kind: Deployment
