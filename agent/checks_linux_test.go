@@ -49,7 +49,7 @@ func TestClusterDNSIsChecked(t *testing.T) {
 				_, _ = dns.WriteTo(query[:n], from)
 			}
 		}()
-		hosttest.KubeProxy{Dataplane: kernel.IPTablesNFT}.Start(t, f.APIServer)
+		hosttest.KubeProxy{Dataplane: kernel.IPTablesNFT}.Start(t, f.Server)
 		f.publishState(state.Service{Namespace: "default", Name: "absent"})
 		stop := f.startAgent()
 		expect.Must(t, f.Apply(t.Context(), `

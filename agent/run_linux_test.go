@@ -21,8 +21,8 @@ import (
 	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 const (
@@ -34,14 +34,14 @@ const (
 
 // fixture is the agent, with the shipped RBAC and a pod-bound token, on a host of its own.
 type fixture struct {
-	*lab.APIServer
+	*apiserver.Server
 	t          *testing.T
 	root       hostfs.Root
 	kubeconfig string
 }
 
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{APIServer: hosttest.Cluster(t), t: t, root: hosttest.Root(t, map[string]string{bootIDFile: "boot-1\n"})}
+	f := &fixture{Server: hosttest.Cluster(t), t: t, root: hosttest.Root(t, map[string]string{bootIDFile: "boot-1\n"})}
 	expect.Must(t, f.ApplyFile(t.Context(), "manifests/install.yaml"))
 	pod, err := f.Client.CoreV1().Pods(api.DefaultNamespace).Create(t.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: "agent"},
@@ -105,7 +105,7 @@ func (f *fixture) setManagedLabel(value string) {
 	f.patchNode(fmt.Sprintf(`{"metadata": {"labels": {%q: %s}}}`, api.LabelKubeProxy, value))
 }
 
-func (f *fixture) wantNoWrites(since lab.Mark) {
+func (f *fixture) wantNoWrites(since apiserver.Mark) {
 	f.t.Helper()
 	expect.Consistently(f.t, "no writes", quietPeriod, func(ctx context.Context) error {
 		requests, err := f.RequestsSince(ctx, since)
@@ -152,7 +152,7 @@ func TestRun(t *testing.T) {
 		t.Log("Our proxy's rules stay while it restarts, and a restart of the agent writes nothing.")
 		ours := hosttest.KubeProxy{Dataplane: kernel.NFTables, Managed: true}
 		f.setManagedLabel(`"managed"`)
-		stopProxy := ours.Start(t, f.APIServer)
+		stopProxy := ours.Start(t, f.Server)
 		f.awaitProxies("our live nftables")
 		stopProxy()
 		f.awaitProxies("our stale nftables")
@@ -185,7 +185,7 @@ func TestRun(t *testing.T) {
 		f.patchNode(fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}}`, api.AnnotationFacts, earlier.Encode()))
 		f.startAgent()
 		f.await("the memory of it", func(got *facts.Facts) bool { return got.BootID == "boot-1" && got.ForeignBeforeBoot })
-		hosttest.KubeProxy{Dataplane: kernel.NFTables}.Start(t, f.APIServer)
+		hosttest.KubeProxy{Dataplane: kernel.NFTables}.Start(t, f.Server)
 		if f.awaitProxies("live nftables").ForeignBeforeBoot {
 			t.Error("it is still remembered")
 		}

@@ -14,8 +14,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/bootstrap"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 const objects = `
@@ -36,7 +36,7 @@ data: {Corefile: ".:53 {\n  kubernetes corp.example in-addr.arpa {\n  }\n}"}
 {apiVersion: v1, kind: Service, metadata: {name: kube-dns, namespace: kube-system}, spec: {clusterIP: 10.96.0.53, ports: [{port: 53}]}}
 `
 
-func tokens(t *testing.T, server *lab.APIServer) map[string]map[string][]byte {
+func tokens(t *testing.T, server *apiserver.Server) map[string]map[string][]byte {
 	t.Helper()
 	secrets, err := server.Client.CoreV1().Secrets("kube-system").List(t.Context(), metav1.ListOptions{})
 	expect.Must(t, err)
@@ -49,7 +49,7 @@ func tokens(t *testing.T, server *lab.APIServer) map[string]map[string][]byte {
 
 func TestGenerate(t *testing.T) {
 	t.Parallel()
-	server, ctx := lab.NewAPIServer(t, lab.APIServerOptions{}), t.Context()
+	server, ctx := apiserver.New(t, apiserver.Options{}), t.Context()
 	expect.Must(t, server.ApplyFile(ctx, "manifests/chart/crds/mooring.dev_sites.yaml"))
 	expect.Must(t, server.Apply(ctx, objects))
 	// Whenever a token is tried, the machine's address is this server too.
@@ -69,7 +69,7 @@ func TestGenerate(t *testing.T) {
 		script := generate(t, bootstrap.Options{NoToken: true}).Output
 		for _, want := range []string{
 			"API_URL='https://api.invalid:6443'", strings.TrimSpace(string(server.CA)), "- 10.96.0.53", "clusterDomain: corp.example",
-			"SERVICE_RANGES=('" + lab.ServiceCIDR + "'", "KUBELET_VERSION='" + server.Version + "'", "TOKEN=''",
+			"SERVICE_RANGES=('" + apiserver.ServiceCIDR + "'", "KUBELET_VERSION='" + server.Version + "'", "TOKEN=''",
 		} {
 			if !strings.Contains(script, want) {
 				t.Errorf("the script lacks %q", want)
@@ -139,7 +139,7 @@ func TestGenerate(t *testing.T) {
 		for want, options := range map[string]bootstrap.Options{
 			`no Site "factroy" among [factory]`: {Site: "factroy"},
 			"would land in Site all":            {PendingSites: []v1alpha1.Site{rival}, NodeIPs: []string{"10.1.1.1"}},
-			"is the ClusterIP":                  {APIServer: "https://" + lab.KubernetesIP},
+			"is the ClusterIP":                  {APIServer: "https://" + apiserver.KubernetesIP},
 			"--format":                          {Format: "yaml"},
 			"--ttl":                             {TTL: -time.Hour},
 			"--token-file":                      {TokenFile: "/a", TokenCommand: "b"},
@@ -164,7 +164,7 @@ func TestGenerate(t *testing.T) {
 
 func TestClusterThatTakesNoTokens(t *testing.T) {
 	t.Parallel()
-	server := lab.NewAPIServer(t, lab.APIServerOptions{Flags: []string{"--enable-bootstrap-token-auth=false"}})
+	server := apiserver.New(t, apiserver.Options{Flags: []string{"--enable-bootstrap-token-auth=false"}})
 	site := v1alpha1.Site{ObjectMeta: metav1.ObjectMeta{Name: "factory"}, Spec: v1alpha1.SiteSpec{NodeCIDRs: []v1alpha1.CIDR{"10.20.0.0/16"}}}
 	_, err := bootstrap.Generate(t.Context(), server.Config, bootstrap.Options{Site: "factory", PendingSites: []v1alpha1.Site{site}, APIServer: server.URL})
 	if err == nil || !strings.Contains(err.Error(), "does not accept bootstrap tokens") || !strings.Contains(err.Error(), "--format kubelet-args") {

@@ -26,8 +26,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 	"github.com/mooring-dev/mooring/test/sitetest"
 )
 
@@ -45,7 +45,7 @@ type set = map[string]string
 // shared is one API server for the tests that take turns.
 var shared struct {
 	sync.Once
-	server *lab.APIServer
+	server *apiserver.Server
 	err    error
 }
 
@@ -66,7 +66,7 @@ func TestMain(m *testing.M) {
 // cluster is a real API server with install.yaml applied. No kubelet or agent
 // runs, so the tests write Nodes and facts in their place.
 type cluster struct {
-	*lab.APIServer
+	*apiserver.Server
 	t *testing.T
 }
 
@@ -78,7 +78,7 @@ func newCluster(t *testing.T) *cluster {
 	}
 	shared.Do(func() {
 		ctx := context.WithoutCancel(t.Context())
-		if shared.server, shared.err = lab.StartAPIServer(ctx, lab.APIServerOptions{}); shared.err == nil {
+		if shared.server, shared.err = apiserver.Start(ctx, apiserver.Options{}); shared.err == nil {
 			shared.err = shared.server.ApplyFile(ctx, "manifests/install.yaml")
 		}
 	})
@@ -125,7 +125,7 @@ func configMap(data set) string {
 // site makes a Site of the nodes labelled where=name.
 func (c *cluster) site(name string) *sitetest.Site {
 	c.t.Helper()
-	return sitetest.Create(c.t, c.APIServer, name, `{nodeSelector: {matchLabels: {where: `+name+`}}}`)
+	return sitetest.Create(c.t, c.Server, name, `{nodeSelector: {matchLabels: {where: `+name+`}}}`)
 }
 
 // parseLabels reads a,b=c, with "role/" standing for the role prefix.
@@ -239,12 +239,12 @@ func awaitEvent[Reason ~string](c *cluster, object string, reason Reason) (event
 }
 
 // writes returns the coordinator's, the Lease aside.
-func (c *cluster) writes(ctx context.Context, since lab.Mark) (lab.Requests, error) {
+func (c *cluster) writes(ctx context.Context, since apiserver.Mark) (apiserver.Requests, error) {
 	requests, err := c.RequestsSince(ctx, since)
-	return slices.DeleteFunc(requests.By(account).Writes(), func(r lab.Request) bool { return r.Resource == "leases" }), err
+	return slices.DeleteFunc(requests.By(account).Writes(), func(r apiserver.Request) bool { return r.Resource == "leases" }), err
 }
 
-func (c *cluster) noWritesSince(mark lab.Mark) func(context.Context) error {
+func (c *cluster) noWritesSince(mark apiserver.Mark) func(context.Context) error {
 	return func(ctx context.Context) error {
 		writes, err := c.writes(ctx, mark)
 		if len(writes) > 0 {
@@ -255,7 +255,7 @@ func (c *cluster) noWritesSince(mark lab.Mark) func(context.Context) error {
 }
 
 // settle waits for a lull in the coordinator's writes, and returns where that began.
-func (c *cluster) settle() lab.Mark {
+func (c *cluster) settle() apiserver.Mark {
 	c.t.Helper()
 	mark, since := c.Mark(), time.Now()
 	expect.Eventually(c.t, "the writes to end", func(ctx context.Context) error {

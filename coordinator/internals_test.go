@@ -13,8 +13,8 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/coordinator/internal/faultproxy"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 func TestTheFenceStopsAFrozenLeadersWrites(t *testing.T) {
@@ -44,7 +44,7 @@ func TestTheFenceStopsAFrozenLeadersWrites(t *testing.T) {
 }
 
 func TestPollsRideOutAContraryAnswer(t *testing.T) {
-	server := lab.NewAPIServer(t, lab.APIServerOptions{NoAudit: true})
+	server := apiserver.New(t, apiserver.Options{NoAudit: true})
 	var version atomic.Pointer[string]
 	proxy, err := faultproxy.Start(server.Config, func(req faultproxy.Request) faultproxy.Fault {
 		if req.URL.Path == "/version" {

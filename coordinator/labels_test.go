@@ -18,8 +18,8 @@ import (
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/coordinator"
 	"github.com/mooring-dev/mooring/coordinator/internal/faultproxy"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 	"github.com/mooring-dev/mooring/test/sitetest"
 )
 
@@ -53,7 +53,7 @@ func TestOnePatchANodeAndThenSilence(t *testing.T) {
 
 	writes, err := c.writes(t.Context(), start)
 	expect.Must(t, err)
-	if patches := writes.To("nodes").Where(func(r lab.Request) bool { return r.Subresource == "" }); len(patches) != 3 {
+	if patches := writes.To("nodes").Where(func(r apiserver.Request) bool { return r.Subresource == "" }); len(patches) != 3 {
 		t.Errorf("want one patch for each node that changes: %v", patches)
 	}
 
@@ -208,7 +208,7 @@ func TestHostileFactsAffectNoOtherNode(t *testing.T) {
 	}
 	writes, err := c.writes(t.Context(), start)
 	expect.Must(t, err)
-	writes = writes.To("nodes").Where(func(r lab.Request) bool { return r.Name == "looping" && r.Subresource == "" })
+	writes = writes.To("nodes").Where(func(r apiserver.Request) bool { return r.Name == "looping" && r.Subresource == "" })
 	if took := writes[len(writes)-1].Time.Sub(writes[0].Time); len(writes) < rewrites || took.Seconds() < 2.5 {
 		t.Errorf("%d writes in %v, though the limit is 10 at once and then one a second", len(writes), took)
 	}

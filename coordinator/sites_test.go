@@ -19,8 +19,8 @@ import (
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/coordinator"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 	"github.com/mooring-dev/mooring/test/sitetest"
 )
 
@@ -48,13 +48,13 @@ func TestTheSchemaRefusesBadSites(t *testing.T) {
 func TestTheDaemonSetIsPutBackUnlessPaused(t *testing.T) {
 	c := newCluster(t)
 	name := strings.Repeat("a", 63)
-	site := sitetest.Create(t, c.APIServer, name, `{nodeCIDRs: [10.0.0.0/8], kubeProxy: {
+	site := sitetest.Create(t, c.Server, name, `{nodeCIDRs: [10.0.0.0/8], kubeProxy: {
   resources: {limits: {memory: 0.25Gi}}, imagePullSecrets: [{name: s}], env: [{name: EMPTY}]}}`)
 	start := c.Mark()
 	c.lead()
 	first := c.awaitDaemonSet(name, "exist", func(*appsv1.DaemonSet) bool { return true })
 	c.settle()
-	if requests, err := c.RequestsSince(t.Context(), start); err != nil || len(requests.Where(func(r lab.Request) bool { return r.DryRun })) > 0 {
+	if requests, err := c.RequestsSince(t.Context(), start); err != nil || len(requests.Where(func(r apiserver.Request) bool { return r.DryRun })) > 0 {
 		t.Errorf("the stored DaemonSet differs from the one sent, so a default is missing from it; error %v", err)
 	}
 	if len(first.OwnerReferences) > 0 {
@@ -101,7 +101,7 @@ func TestABadSiteSaysWhyAndLabelsNoNode(t *testing.T) {
 		"range":   {`podCIDRs: [10.300.0.0/16]`, v1alpha1.ReasonInvalidSpec},
 		"refused": {`kubeProxy: {resources: {requests: {cpu: 2}, limits: {cpu: 1}}}`, v1alpha1.ReasonDaemonSetRefused},
 	} {
-		bad[sitetest.Create(t, c.APIServer, name, fmt.Sprintf(`{nodeSelector: {matchLabels: {where: %s}}, %s}`, name, tc.spec))] = tc.reason
+		bad[sitetest.Create(t, c.Server, name, fmt.Sprintf(`{nodeSelector: {matchLabels: {where: %s}}, %s}`, name, tc.spec))] = tc.reason
 	}
 	c.site("good")
 	c.addNode("good", "where=good")
@@ -125,7 +125,7 @@ func TestABadSiteSaysWhyAndLabelsNoNode(t *testing.T) {
 	c.lead()
 	expect.Consistently(t, "no other writes", lull, func(ctx context.Context) error {
 		writes, err := c.writes(ctx, quiet)
-		if writes = writes.Where(func(r lab.Request) bool { return r.Code != http.StatusUnprocessableEntity }); len(writes) > 0 {
+		if writes = writes.Where(func(r apiserver.Request) bool { return r.Code != http.StatusUnprocessableEntity }); len(writes) > 0 {
 			return fmt.Errorf("the coordinator wrote: %v", writes)
 		}
 		return err

@@ -20,8 +20,8 @@ import (
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/manifests"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 var (
@@ -36,7 +36,7 @@ func TestExamples(t *testing.T) {
 	if _, err := exec.LookPath("helm"); err != nil {
 		expect.Skip(t, "helm, which `make test` puts on the PATH")
 	}
-	s := lab.NewAPIServer(t, lab.APIServerOptions{NoAudit: true})
+	s := apiserver.New(t, apiserver.Options{NoAudit: true})
 	expect.Must(t, s.Apply(t.Context(), manifests.Install()))
 	expect.Must(t, s.ApplyFile(t.Context(), "manifests/testdata/monitoring-crds.yaml"))
 	r := reader{s, t.TempDir()}
@@ -85,7 +85,7 @@ func TestExamples(t *testing.T) {
 }
 
 type reader struct {
-	server *lab.APIServer
+	server *apiserver.Server
 	dir    string
 }
 

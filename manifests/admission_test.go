@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // The policies' messages. A refusal counts only if it is the expected one, and not RBAC's or an error in an expression.
@@ -201,7 +201,7 @@ func fullNode(name string) *corev1.Node {
 	return node
 }
 
-func createNode(t *testing.T, s *lab.APIServer, node *corev1.Node) string {
+func createNode(t *testing.T, s *apiserver.Server, node *corev1.Node) string {
 	t.Helper()
 	_, err := s.Client.CoreV1().Nodes().Create(t.Context(), node, metav1.CreateOptions{})
 	expect.Must(t, err)
@@ -212,7 +212,7 @@ func createNode(t *testing.T, s *lab.APIServer, node *corev1.Node) string {
 }
 
 // agentOn starts the shipped agent's pod on a node, as far as the API server can tell, and returns a client with its token.
-func agentOn(t *testing.T, s *lab.APIServer, node string) kubernetes.Interface {
+func agentOn(t *testing.T, s *apiserver.Server, node string) kubernetes.Interface {
 	t.Helper()
 	pod := shippedPod(t, s, api.AgentName)
 	pod.Spec.NodeName = node
@@ -223,7 +223,7 @@ func agentOn(t *testing.T, s *lab.APIServer, node string) kubernetes.Interface {
 	return clientFor(t, config)
 }
 
-func kubeletOn(t *testing.T, s *lab.APIServer, node string) kubernetes.Interface {
+func kubeletOn(t *testing.T, s *apiserver.Server, node string) kubernetes.Interface {
 	t.Helper()
 	config, err := s.KubeletConfig(node)
 	expect.Must(t, err)
@@ -231,7 +231,7 @@ func kubeletOn(t *testing.T, s *lab.APIServer, node string) kubernetes.Interface
 }
 
 // grantStatus widens the agent's RBAC until the test ends, to show that the policy holds without it.
-func grantStatus(t *testing.T, s *lab.APIServer) {
+func grantStatus(t *testing.T, s *apiserver.Server) {
 	t.Helper()
 	const grant = `
 apiVersion: rbac.authorization.k8s.io/v1

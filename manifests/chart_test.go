@@ -23,8 +23,8 @@ import (
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/manifests"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // objects maps "Kind/name" to an object as JSON. Roles and their bindings, whose names repeat, are "Kind/namespace/name".
@@ -147,7 +147,7 @@ func TestEveryValueTakesEffect(t *testing.T) {
 	}
 
 	// Helm must manage the CRD and Sites in one go, and in the namespace that it makes for the release.
-	s := lab.NewAPIServer(t, lab.APIServerOptions{NoAudit: true})
+	s := apiserver.New(t, apiserver.Options{NoAudit: true})
 	expect.Must(t, s.ApplyFile(t.Context(), "manifests/testdata/monitoring-crds.yaml"))
 	notes := mustHelm(t, string(values), "install", "mooring", "chart", "--kubeconfig", s.Kubeconfig, "--namespace=elsewhere", "--create-namespace")
 	if !strings.Contains(notes, "kubectl label namespace elsewhere pod-security") {

@@ -12,11 +12,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/mooring-dev/mooring/manifests"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
-var running *lab.APIServer
+var running *apiserver.Server
 
 var startInstalled = sync.OnceValue(func() error {
 	admission, err := filepath.Abs("testdata/strict-admission.yaml")
@@ -24,7 +24,7 @@ var startInstalled = sync.OnceValue(func() error {
 		return err
 	}
 	ctx := context.Background()
-	running, err = lab.StartAPIServer(ctx, lab.APIServerOptions{NoAudit: true, Flags: []string{"--admission-control-config-file=" + admission}})
+	running, err = apiserver.Start(ctx, apiserver.Options{NoAudit: true, Flags: []string{"--admission-control-config-file=" + admission}})
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 }
 
 // installed returns the API server that the tests share, with install.yaml applied.
-func installed(t *testing.T) *lab.APIServer {
+func installed(t *testing.T) *apiserver.Server {
 	t.Helper()
 	if testing.Short() {
 		expect.Skip(t, "-short leaves out the tests that need an API server")

@@ -11,12 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // shippedPod returns the pod that the agent's or the coordinator's controller would create.
-func shippedPod(t *testing.T, s *lab.APIServer, name string) *corev1.Pod {
+func shippedPod(t *testing.T, s *apiserver.Server, name string) *corev1.Pod {
 	t.Helper()
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: name + "-"}}
 	if name == api.AgentName {

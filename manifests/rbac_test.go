@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // That each program has enough is shown where it runs. This shows where its rights end.
@@ -67,7 +67,7 @@ func TestRBAC(t *testing.T) {
 }
 
 // checkAccess asks the API server about a request of the form "VERB RESOURCE[.GROUP][/SUBRESOURCE] [NAMESPACE [NAME]]".
-func checkAccess(ctx context.Context, s *lab.APIServer, account, request string, want bool) error {
+func checkAccess(ctx context.Context, s *apiserver.Server, account, request string, want bool) error {
 	words := append(strings.Fields(request), "", "")
 	what := authorizationv1.ResourceAttributes{Verb: words[0], Namespace: words[2], Name: words[3]}
 	what.Resource, what.Subresource, _ = strings.Cut(words[1], "/")

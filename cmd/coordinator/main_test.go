@@ -16,8 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // asProgram makes this test binary stand in for the program, which sets process-wide state.
@@ -38,7 +38,7 @@ func program(t *testing.T, args ...string) *exec.Cmd {
 }
 
 func TestRolesettersEnvironment(t *testing.T) {
-	server := lab.NewAPIServer(t, lab.APIServerOptions{NoAudit: true})
+	server := apiserver.New(t, apiserver.Options{NoAudit: true})
 	expect.Must(t, server.ApplyFile(t.Context(), "manifests/install.yaml"))
 	expect.Must(t, server.Apply(t.Context(), `{apiVersion: v1, kind: Node, metadata: {name: one, labels: {nodeGroup: gpu, node-role.kubernetes.io/old: ""}}}`))
 	free, err := net.Listen("tcp", "127.0.0.1:0")

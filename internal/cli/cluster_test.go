@@ -24,20 +24,20 @@ import (
 	"github.com/mooring-dev/mooring/coordinator"
 	"github.com/mooring-dev/mooring/internal/cli"
 	"github.com/mooring-dev/mooring/manifests"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 var rewriteGolden = flag.Bool("rewrite", false, "rewrite the golden files of the plugin's reports")
 
 // cluster is an API server that looks like a provider's. The tests play its kubelets and agents.
 type cluster struct {
-	*lab.APIServer
+	*apiserver.Server
 	t *testing.T
 }
 
 func newCluster(t *testing.T) cluster {
-	c := cluster{lab.NewAPIServer(t, lab.APIServerOptions{}), t}
+	c := cluster{apiserver.New(t, apiserver.Options{}), t}
 	c.apply(`
 apiVersion: v1
 kind: ConfigMap
@@ -60,7 +60,7 @@ spec:
 }
 
 // in returns the cluster for a subtest.
-func (c cluster) in(t *testing.T) cluster { return cluster{c.APIServer, t} }
+func (c cluster) in(t *testing.T) cluster { return cluster{c.Server, t} }
 
 func (c cluster) apply(manifest string) {
 	c.t.Helper()
@@ -302,16 +302,16 @@ func (c cluster) foretell(change func(), stdin string, args ...string) {
 }
 
 // writesDuring returns the administrator's writes. No coordinator may be running.
-func (c cluster) writesDuring(f func()) lab.Requests {
+func (c cluster) writesDuring(f func()) apiserver.Requests {
 	c.t.Helper()
 	mark := c.Mark()
 	f()
 	requests, err := c.RequestsSince(c.t.Context(), mark)
 	expect.Must(c.t, err)
-	if len(requests.By(lab.AdminUser)) == 0 {
+	if len(requests.By(apiserver.AdminUser)) == 0 {
 		c.t.Error("the audit log shows no request at all")
 	}
-	return requests.By(lab.AdminUser).Writes()
+	return requests.By(apiserver.AdminUser).Writes()
 }
 
 func readFile(t *testing.T, path string) string {

@@ -16,8 +16,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // escape sets the window's title, clears the screen, and forges a line.
@@ -214,7 +214,7 @@ func testWait(c cluster) {
 	go func() { waited <- c.run("status", "--site=factory", "--wait") }()
 	expect.Eventually(c.t, "a second look", func(ctx context.Context) error {
 		requests, err := c.RequestsSince(ctx, mark)
-		if looks := requests.To("leases").Where(func(r lab.Request) bool { return strings.HasPrefix(r.UserAgent, "kubectl-mooring") }); len(looks) < 2 {
+		if looks := requests.To("leases").Where(func(r apiserver.Request) bool { return strings.HasPrefix(r.UserAgent, "kubectl-mooring") }); len(looks) < 2 {
 			return fmt.Errorf("%d looks, %w", len(looks), err)
 		}
 		return nil

@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/mooring-dev/mooring/api/state"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 func TestOnlyTheClustersOwnServerAnswers(t *testing.T) {
-	server := lab.NewAPIServer(t, lab.APIServerOptions{NoAudit: true})
+	server := apiserver.New(t, apiserver.Options{NoAudit: true})
 	stranger := httptest.NewTLSServer(http.NotFoundHandler())
 	defer stranger.Close()
 	conn, err := Open(t.Context(), Options{Kubeconfig: server.Kubeconfig})

@@ -20,6 +20,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
 	"github.com/mooring-dev/mooring/test/lab"
 )
@@ -54,8 +55,8 @@ func BenchmarkAgentAtRest(b *testing.B) {
 	}
 	requests, err := l.RequestsSince(b.Context(), mark)
 	expect.Must(b, err)
-	requests = requests.Where(func(r lab.Request) bool {
-		return r.User == lab.AdminUser && strings.HasPrefix(r.UserAgent, api.AgentName) && r.Verb != "watch"
+	requests = requests.Where(func(r apiserver.Request) bool {
+		return r.User == apiserver.AdminUser && strings.HasPrefix(r.UserAgent, api.AgentName) && r.Verb != "watch"
 	})
 
 	b.ReportMetric(0, "ns/op")
@@ -70,7 +71,7 @@ func BenchmarkAgentAtRest(b *testing.B) {
 func BenchmarkAgentInspection(b *testing.B) {
 	l := lab.Shared(b)
 	// A server of its own keeps these Services from the other benchmarks.
-	server := lab.NewAPIServer(b, lab.APIServerOptions{NoAudit: true})
+	server := apiserver.New(b, apiserver.Options{NoAudit: true})
 	floors, created := map[facts.Dataplane]float64{}, 0
 	for _, services := range []int{10, 10_000} {
 		for _, d := range []facts.Dataplane{
@@ -96,7 +97,7 @@ func BenchmarkAgentInspection(b *testing.B) {
 	}
 }
 
-func timeInspection(b *testing.B, l *lab.Lab, server *lab.APIServer, host *lab.Host, d facts.Dataplane) (ms float64) {
+func timeInspection(b *testing.B, l *lab.Lab, server *apiserver.Server, host *lab.Host, d facts.Dataplane) (ms float64) {
 	const looks = 30
 	forward(b, host, strings.TrimPrefix(server.URL, "https://"))
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: host.Name}}
@@ -155,7 +156,7 @@ func awaitSlowly(b *testing.B, what string, check func(context.Context) error) {
 	expect.Must(b, expect.Wait(ctx, what, check))
 }
 
-func awaitAgentFacts(b *testing.B, server *lab.APIServer, host *lab.Host, hold func(*facts.Facts) bool) {
+func awaitAgentFacts(b *testing.B, server *apiserver.Server, host *lab.Host, hold func(*facts.Facts) bool) {
 	awaitSlowly(b, "the agent's facts", func(ctx context.Context) error {
 		node, err := server.Client.CoreV1().Nodes().Get(ctx, host.Name, metav1.GetOptions{})
 		if err != nil {
@@ -198,7 +199,7 @@ func forward(b *testing.B, host *lab.Host, address string) {
 }
 
 // createServices adds those numbered from up to to, with one endpoint each.
-func createServices(b *testing.B, server *lab.APIServer, from, to int) {
+func createServices(b *testing.B, server *apiserver.Server, from, to int) {
 	group, ctx := errgroup.WithContext(b.Context())
 	group.SetLimit(16)
 	for i := from; i < to; i++ {

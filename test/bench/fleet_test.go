@@ -18,8 +18,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 	"github.com/mooring-dev/mooring/test/sitetest"
 )
 
@@ -60,7 +60,7 @@ func forEach(b *testing.B, n int, f func(ctx context.Context, i int) error) {
 
 // fleet is an API server with Mooring's objects, and many Nodes.
 type fleet struct {
-	*lab.APIServer
+	*apiserver.Server
 	b *testing.B
 	// A floor's requests pass the same authentication and admission as the coordinator's.
 	asCoordinator kubernetes.Interface
@@ -69,7 +69,7 @@ type fleet struct {
 
 // newFleet's Nodes have yet to be labelled. Each has an agent's pod and a proxy's, for the caches to hold.
 func newFleet(b *testing.B, nodes int) *fleet {
-	server := lab.NewAPIServer(b, lab.APIServerOptions{NoAudit: true})
+	server := apiserver.New(b, apiserver.Options{NoAudit: true})
 	expect.Must(b, server.ApplyFile(b.Context(), "manifests/install.yaml"))
 	expect.Must(b, server.Apply(b.Context(), fleetConfig))
 	for i := range fleetSites {
@@ -96,7 +96,7 @@ func newFleet(b *testing.B, nodes int) *fleet {
 		return err
 	})
 
-	f := &fleet{APIServer: server, b: b}
+	f := &fleet{Server: server, b: b}
 	config, err := server.ServiceAccountConfig(b.Context(), api.DefaultNamespace, api.CoordinatorName)
 	expect.Must(b, err)
 	config.QPS = -1

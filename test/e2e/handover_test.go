@@ -10,6 +10,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/config"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
 	"github.com/mooring-dev/mooring/test/lab"
 	"github.com/mooring-dev/mooring/test/sitetest"
@@ -145,7 +146,7 @@ func TestProxyWithNoPod(t *testing.T) {
 	client.served("taking over in another mode")
 }
 
-func noProxyStarted(t *testing.T, l *lab.Lab, site string, since lab.Mark) {
+func noProxyStarted(t *testing.T, l *lab.Lab, site string, since apiserver.Mark) {
 	t.Helper()
 	requests, err := l.RequestsSince(t.Context(), since)
 	expect.Must(t, err)

@@ -15,6 +15,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
 	"github.com/mooring-dev/mooring/test/lab"
 	"github.com/mooring-dev/mooring/test/sitetest"
@@ -110,10 +111,10 @@ func TestMainJob(t *testing.T) {
 
 	requests, err := l.RequestsSince(ctx, beforeInstall)
 	expect.Must(t, err)
-	if writes := byMooring(requests).Writes().Where(func(r lab.Request) bool { return r.Namespace == metav1.NamespaceSystem }); len(writes) > 0 {
+	if writes := byMooring(requests).Writes().Where(func(r apiserver.Request) bool { return r.Namespace == metav1.NamespaceSystem }); len(writes) > 0 {
 		t.Errorf("Mooring wrote to the provider's objects: %v", writes)
 	}
-	if refused := byMooring(requests).Where(func(r lab.Request) bool { return r.Code == 403 }); len(refused) > 0 {
+	if refused := byMooring(requests).Where(func(r apiserver.Request) bool { return r.Code == 403 }); len(refused) > 0 {
 		t.Errorf("the shipped permissions do not suffice: %v", refused)
 	}
 	if created := proxyStarts(requests, api.KubeProxyName); len(created) != 3 {
@@ -122,14 +123,14 @@ func TestMainJob(t *testing.T) {
 	awaitReason(t, providerNode, api.ReasonForeignProxy, false)
 }
 
-func byMooring(requests lab.Requests) lab.Requests {
+func byMooring(requests apiserver.Requests) apiserver.Requests {
 	const account = "system:serviceaccount:" + api.DefaultNamespace + ":"
 	return requests.By(account+api.AgentName, account+api.CoordinatorName)
 }
 
 // proxyStarts keeps the requests with which the scheduler put one of a DaemonSet's pods on a node.
-func proxyStarts(requests lab.Requests, daemonSet string) lab.Requests {
-	return requests.To("pods").Where(func(r lab.Request) bool {
+func proxyStarts(requests apiserver.Requests, daemonSet string) apiserver.Requests {
+	return requests.To("pods").Where(func(r apiserver.Request) bool {
 		return r.Subresource == "binding" && strings.HasPrefix(r.Name, daemonSet+"-")
 	})
 }

@@ -45,7 +45,7 @@ type HostOptions struct {
 }
 
 // Host is a machine of the lab: namespaces of every kind but user, a root file system and a link to the router.
-// It sees the checkout, the Kubernetes programs, [APIServer.Dir] and the temporary folder at their usual paths.
+// It sees the checkout, the Kubernetes programs, the lab's Dir and the temporary folder at their usual paths.
 type Host struct {
 	Name string
 	IP   netip.Addr
@@ -103,7 +103,7 @@ func (h *Host) boot(ctx context.Context) (err error) {
 	if err := h.connect(ctx); err != nil {
 		return err
 	}
-	if err := awaitWhileRunning(ctx, h.init, "its init", log.Name(), h.booted); err != nil {
+	if err := process.AwaitWhileRunning(ctx, h.init, "its init", log.Name(), h.booted); err != nil {
 		return err
 	}
 	for name, value := range h.options.DMI {
@@ -185,7 +185,7 @@ func (h *Host) Command(ctx context.Context, name string, args ...string) *exec.C
 
 // Run runs a command on the host, and returns its standard output.
 func (h *Host) Run(ctx context.Context, name string, args ...string) (string, error) {
-	return output(h.Command(ctx, name, args...))
+	return process.Output(h.Command(ctx, name, args...))
 }
 
 // StartComponent starts a long-running program on the host, with its log under the given name.
@@ -202,9 +202,9 @@ func (h *Host) component(name string, argv ...string) *Component {
 	return &Component{
 		Name:         name + " on " + h.Name,
 		LogPath:      filepath.Join(h.dir, name+".log"),
-		argv:         group.Wrap(slices.Concat(h.enter(), []string{"--"}, argv)...),
-		env:          hostEnvironment(),
-		pidNamespace: h.proc("ns/pid"),
+		Argv:         group.Wrap(slices.Concat(h.enter(), []string{"--"}, argv)...),
+		Env:          hostEnvironment(),
+		PIDNamespace: h.proc("ns/pid"),
 	}
 }
 

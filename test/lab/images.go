@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/mooring-dev/mooring/test/internal/images"
+	"github.com/mooring-dev/mooring/test/internal/process"
 )
 
 // The images that every node has. No registry can be reached, so a pod with any other fails to pull.
@@ -30,9 +31,6 @@ const (
 
 // ProviderProxyImage returns the name under which the provider runs kube-proxy.
 func (l *Lab) ProviderProxyImage() string { return providerProxyRepository + ":" + l.Version }
-
-// UpstreamProxyImage returns upstream's name for the same image.
-func (l *Lab) UpstreamProxyImage() string { return upstreamProxyRepository + ":" + l.Version }
 
 // ImageArchives returns the archives of the images that every node has.
 func (l *Lab) ImageArchives() ([]string, error) {
@@ -56,14 +54,14 @@ func (l *Lab) buildImageStore(ctx context.Context, options Options) (string, err
 		return "", err
 	}
 	containerd := l.component("image-store", "containerd", "--config="+config, "--root="+store, "--state="+filepath.Join(dir, "state"), "--address="+socket)
-	containerd.ready = func(ctx context.Context) error { return accepts(ctx, "unix", socket) }
+	containerd.Probe = func(ctx context.Context) error { return process.Accepts(ctx, "unix", socket) }
 	defer containerd.Stop()
 	if err := containerd.Start(ctx); err != nil {
 		return "", err
 	}
 	archives, _ := filepath.Glob(filepath.Join(dir, "*.tar"))
 	for _, archive := range archives {
-		if err := run(exec.CommandContext(ctx, "ctr", "--address="+socket, "--namespace=k8s.io", "images", "import", archive)); err != nil {
+		if err := process.Run(exec.CommandContext(ctx, "ctr", "--address="+socket, "--namespace=k8s.io", "images", "import", archive)); err != nil {
 			return "", err
 		}
 	}
@@ -71,16 +69,16 @@ func (l *Lab) buildImageStore(ctx context.Context, options Options) (string, err
 }
 
 func (l *Lab) saveImages(ctx context.Context, dir string, options Options) error {
-	banner, err := output(exec.CommandContext(ctx, l.Program("kube-proxy"), "--version"))
+	banner, err := process.Output(exec.CommandContext(ctx, l.programs.Path("kube-proxy"), "--version"))
 	if err != nil {
 		return err
 	}
 	version := strings.TrimSpace(strings.TrimPrefix(banner, "Kubernetes"))
-	proxy, err := images.KubeProxy(ctx, l.Program("kube-proxy"), providerProxyRepository+":"+version, upstreamProxyRepository+":"+version)
+	proxy, err := images.KubeProxy(ctx, l.programs.Path("kube-proxy"), providerProxyRepository+":"+version, upstreamProxyRepository+":"+version)
 	if err != nil {
 		return err
 	}
-	echo := map[string]string{"/echo": l.Checkout(echoProgram)}
+	echo := map[string]string{"/echo": filepath.Join(l.programs.Checkout, echoProgram)}
 	for name, image := range map[string]images.Image{
 		"kube-proxy.tar": proxy,
 		"pause.tar":      {Tags: []string{PauseImage}, Entrypoint: []string{"/echo", "pause"}, Files: echo},
@@ -93,7 +91,7 @@ func (l *Lab) saveImages(ctx context.Context, dir string, options Options) error
 	if !options.Mooring {
 		return nil
 	}
-	return run(exec.CommandContext(ctx, "cp", l.Checkout(mooringArchive), filepath.Join(dir, "mooring.tar")))
+	return process.Run(exec.CommandContext(ctx, "cp", filepath.Join(l.programs.Checkout, mooringArchive), filepath.Join(dir, "mooring.tar")))
 }
 
 // copyImageStore costs next to nothing: blobs and unpacked layers never change, so they are hard links,
@@ -104,7 +102,7 @@ func (h *Host) copyImageStore(ctx context.Context) error {
 		return err
 	}
 	const script = `cp -al "$0" "$1" && cd "$0" && cp --remove-destination --parents ./*/*.db "$1"`
-	return run(exec.CommandContext(ctx, "sh", "-c", script, store, filepath.Join(h.dir, "root/var/lib/containerd")))
+	return process.Run(exec.CommandContext(ctx, "sh", "-c", script, store, filepath.Join(h.dir, "root/var/lib/containerd")))
 }
 
 // TagImage gives an image on this host further names, as if they had been pulled.
@@ -117,11 +115,6 @@ func (h *Host) ImportImage(ctx context.Context, archive string) error {
 	return h.images(ctx, "import", archive)
 }
 
-// RemoveImage takes a name off an image on this host.
-func (h *Host) RemoveImage(ctx context.Context, name string) error {
-	return h.images(ctx, "remove", name)
-}
-
 func (h *Host) images(ctx context.Context, args ...string) error {
-	return run(h.Command(ctx, "ctr", append([]string{"--namespace=k8s.io", "images"}, args...)...))
+	return process.Run(h.Command(ctx, "ctr", append([]string{"--namespace=k8s.io", "images"}, args...)...))
 }

@@ -157,5 +157,5 @@ func build(set programs.Set, options Options) error {
 	if options.Mooring {
 		args = append(args, "image", "build")
 	}
-	return run(exec.Command("make", args...))
+	return process.Run(exec.Command("make", args...))
 }

@@ -6,18 +6,37 @@ import (
 	"fmt"
 	"net/netip"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/internal/cgroup"
+	"github.com/mooring-dev/mooring/test/internal/process"
 	"github.com/mooring-dev/mooring/test/internal/programs"
+)
+
+// A lab is built from these types.
+type (
+	// APIServer is the lab's API server.
+	APIServer = apiserver.Server
+	// Component is a long-running program that a test can stop and start again.
+	Component = process.Component
+	// ProxyMode is a mode of kube-proxy.
+	ProxyMode = apiserver.ProxyMode
+)
+
+// The modes of kube-proxy that work in the lab.
+const (
+	IPTables = apiserver.IPTables
+	NFTables = apiserver.NFTables
 )
 
 // Options adjusts a lab.
 type Options struct {
-	APIServer APIServerOptions
+	APIServer apiserver.Options
 	// ControllerFlags are added to the controller manager's, such as --node-monitor-grace-period=20s.
 	ControllerFlags []string
 	// Mooring builds Mooring's programs into bin/, and gives every node its image.
@@ -39,6 +58,10 @@ type Lab struct {
 	// ProxyKubeconfig has kube-proxy's permissions, and works on every host.
 	ProxyKubeconfig string
 
+	// The images are built while the API server starts, so they cannot use its Dir and Program.
+	dir      string
+	programs programs.Set
+
 	cgroup     cgroup.Group
 	imageStore func() (string, error)
 
@@ -57,7 +80,7 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Lab{APIServer: &APIServer{Dir: inside.Dir, programs: set}, cgroup: inside.Cgroup, hosts: map[int]*Host{}}
+	l := &Lab{dir: inside.Dir, programs: set, cgroup: inside.Cgroup, hosts: map[int]*Host{}}
 	l.imageStore = sync.OnceValues(func() (string, error) { return l.buildImageStore(context.WithoutCancel(ctx), options) })
 	if !options.HostsOnly {
 		go l.imageStore() //nolint:errcheck // only a head start: AddNode gets the result
@@ -65,10 +88,10 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 	if err := startRouter(ctx); err != nil {
 		return nil, err
 	}
-	if err := l.start(ctx, netip.MustParseAddr(RouterIP), options.APIServer); err != nil {
+	if l.APIServer, err = apiserver.StartAt(ctx, netip.MustParseAddr(RouterIP), l.dir, options.APIServer); err != nil {
 		return nil, err
 	}
-	if l.ProxyKubeconfig, err = l.userKubeconfig("system:kube-proxy"); err != nil {
+	if l.ProxyKubeconfig, err = l.UserKubeconfig("system:kube-proxy"); err != nil {
 		return nil, err
 	}
 	if err := l.publishClusterInfo(ctx); err != nil {
@@ -91,16 +114,22 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 func (l *Lab) Run(ctx context.Context, name string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+l.Kubeconfig, "KUBECACHEDIR="+l.path("kubectl-cache"))
-	return output(cmd)
+	return process.Output(cmd)
+}
+
+func (l *Lab) path(name string) string { return filepath.Join(l.dir, name) }
+
+func (l *Lab) component(name string, argv ...string) *Component {
+	return &Component{Name: name, LogPath: l.path(name + ".log"), Argv: argv}
 }
 
 func (l *Lab) startControllers(ctx context.Context, flags []string) error {
 	// One identity for all controllers starts seconds sooner than a ServiceAccount for each.
-	controllers, err := l.userKubeconfig("system:kube-controller-manager", "system:masters")
+	controllers, err := l.UserKubeconfig("system:kube-controller-manager", "system:masters")
 	if err != nil {
 		return err
 	}
-	scheduler, err := l.userKubeconfig("system:kube-scheduler")
+	scheduler, err := l.UserKubeconfig("system:kube-scheduler")
 	if err != nil {
 		return err
 	}
@@ -113,7 +142,7 @@ func (l *Lab) startControllers(ctx context.Context, flags []string) error {
 		"--cluster-signing-cert-file=" + l.path("ca.crt"), "--cluster-signing-key-file=" + l.path("ca.key"),
 		"--flex-volume-plugin-dir=" + l.path("flex"),
 	}, shared, flags)...)
-	l.ControllerManager.ready = func(ctx context.Context) error {
+	l.ControllerManager.Probe = func(ctx context.Context) error {
 		_, err := l.Client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
 		return err
 	}

@@ -4,17 +4,13 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-)
 
-const (
-	tailLines = 20
-	tailWidth = 300
+	"github.com/mooring-dev/mooring/test/internal/process"
 )
 
 // Report describes the cluster for someone who looks into a failure: its nodes, pods and warnings,
@@ -26,7 +22,7 @@ func (l *Lab) Report(ctx context.Context) string {
 		if err != nil {
 			table = err.Error()
 		}
-		report.WriteString(section("kubectl get "+query, table))
+		report.WriteString(process.Section("kubectl get "+query, table))
 	}
 	l.mu.Lock()
 	hosts := slices.Collect(maps.Values(l.hosts))
@@ -53,31 +49,14 @@ func (h *Host) Report(ctx context.Context) string {
 	for _, pattern := range []string{"*.log", "root/var/log/pods/*/*/*.log"} {
 		logs, _ := filepath.Glob(filepath.Join(h.dir, pattern))
 		for _, log := range logs {
-			report.WriteString(tail(log))
+			report.WriteString(process.Tail(log))
 		}
 	}
 	if h.options.Systemd {
 		journal, _ := h.Run(ctx, "journalctl", "--no-pager", "--output=cat")
-		report.WriteString(section("journal of "+h.Name, journal))
+		report.WriteString(process.Section("journal of "+h.Name, journal))
 	}
 	return report.String()
-}
-
-// PodLogs returns all that a pod's containers have written on this host. It works with the link cut, and behind NAT.
-func (h *Host) PodLogs(pod *corev1.Pod) (string, error) {
-	logs, _ := filepath.Glob(filepath.Join(h.dir, "root/var/log/pods", pod.Namespace+"_"+pod.Name+"_*", "*/*.log"))
-	if len(logs) == 0 {
-		return "", fmt.Errorf("%s has no logs of pod %s", h.Name, pod.Name)
-	}
-	var all strings.Builder
-	for _, log := range logs {
-		content, err := os.ReadFile(log)
-		if err != nil {
-			return "", err
-		}
-		all.Write(content)
-	}
-	return all.String(), nil
 }
 
 func podState(pod *corev1.Pod) string {
@@ -87,26 +66,4 @@ func podState(pod *corev1.Pod) string {
 		}
 	}
 	return string(pod.Status.Phase)
-}
-
-func tail(path string) string {
-	content, err := os.ReadFile(path)
-	if err != nil {
-		return section(path, err.Error())
-	}
-	return section(path, string(content))
-}
-
-// section returns the end of a text under a heading, or nothing for no text.
-func section(heading, text string) string {
-	if text == "" {
-		return ""
-	}
-	lines := strings.Split(strings.TrimSpace(text), "\n")
-	var out strings.Builder
-	fmt.Fprintf(&out, "--- %s\n", heading)
-	for _, line := range lines[max(0, len(lines)-tailLines):] {
-		fmt.Fprintf(&out, "%.*s\n", tailWidth, line)
-	}
-	return out.String()
 }

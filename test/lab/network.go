@@ -9,6 +9,9 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+
+	"github.com/mooring-dev/mooring/test/apiserver"
+	"github.com/mooring-dev/mooring/test/internal/process"
 )
 
 // Every host hangs off the router by a link of its own, so it can have any address, and pods reach each other
@@ -21,6 +24,9 @@ const (
 	// PodCIDR and PodCIDRv6 hold the pod ranges of all hosts.
 	PodCIDR   = "10.244.0.0/16"
 	PodCIDRv6 = "fd00:244::/48"
+	// ServiceCIDR is the IPv4 range of ClusterIPs, and KubernetesIP is that of the Service default/kubernetes.
+	ServiceCIDR  = apiserver.ServiceCIDR
+	KubernetesIP = apiserver.KubernetesIP
 
 	defaultSubnet = "10.99.0.0/24"
 
@@ -53,7 +59,7 @@ func startRouter(ctx context.Context) error {
 	if hasIPv6() {
 		script += "address add " + RouterIPv6 + "/128 dev lo\n"
 	}
-	if err := feed(exec.CommandContext(ctx, "ip", "-batch", "-"), script); err != nil {
+	if err := process.Feed(exec.CommandContext(ctx, "ip", "-batch", "-"), script); err != nil {
 		return err
 	}
 	return nft(ctx, routerRules)
@@ -90,7 +96,7 @@ func hasIPv6() bool {
 }
 
 func nft(ctx context.Context, script string) error {
-	return feed(exec.CommandContext(ctx, "nft", "-f", "-"), script)
+	return process.Feed(exec.CommandContext(ctx, "nft", "-f", "-"), script)
 }
 
 // reserve gives the host a slot and addresses that no other host has.
@@ -137,7 +143,7 @@ func (h *Host) connect(ctx context.Context) error {
 	if err := h.InNetwork(makeForwarder); err != nil {
 		return err
 	}
-	if err := feed(exec.CommandContext(ctx, "ip", "-batch", "-"),
+	if err := process.Feed(exec.CommandContext(ctx, "ip", "-batch", "-"),
 		fmt.Sprintf("link add %s type veth peer name eth0 netns %d\n%s", h.link(), h.init.PID(), h.routerSide())); err != nil {
 		return err
 	}
@@ -147,7 +153,7 @@ func (h *Host) connect(ctx context.Context) error {
 	if h.options.IPv6 {
 		script += fmt.Sprintf("address add %s/128 dev eth0\nroute add ::/0 via fe80::1 dev eth0\n", h.IPv6)
 	}
-	if err := feed(exec.CommandContext(ctx, "nsenter", "--net="+h.NetworkNamespace(), "ip", "-batch", "-"), script); err != nil {
+	if err := process.Feed(exec.CommandContext(ctx, "nsenter", "--net="+h.NetworkNamespace(), "ip", "-batch", "-"), script); err != nil {
 		return err
 	}
 	if !h.options.BehindNAT {
@@ -179,17 +185,17 @@ func (h *Host) disconnect(ctx context.Context) error {
 	// Adding an element first makes deleting it succeed whether or not it was there.
 	forget := fmt.Sprintf(`add element inet lab hidden { %[1]q }; delete element inet lab hidden { %[1]q }
 add element inet lab public { %[1]q : %s }; delete element inet lab public { %[1]q }`, h.link(), h.publicIP())
-	return errors.Join(nft(ctx, forget), h.RestorePeers(ctx), run(exec.CommandContext(ctx, "ip", "link", "delete", h.link())))
+	return errors.Join(nft(ctx, forget), h.RestorePeers(ctx), process.Run(exec.CommandContext(ctx, "ip", "link", "delete", h.link())))
 }
 
 // CutLink pulls the host's cable: it reaches neither the API server nor any other host.
 func (h *Host) CutLink(ctx context.Context) error {
-	return run(exec.CommandContext(ctx, "ip", "link", "set", h.link(), "down"))
+	return process.Run(exec.CommandContext(ctx, "ip", "link", "set", h.link(), "down"))
 }
 
 // RestoreLink undoes CutLink.
 func (h *Host) RestoreLink(ctx context.Context) error {
-	return feed(exec.CommandContext(ctx, "ip", "-batch", "-"), h.routerSide())
+	return process.Feed(exec.CommandContext(ctx, "ip", "-batch", "-"), h.routerSide())
 }
 
 // CutPeers drops all traffic between this host and other hosts or their pods. It still reaches [RouterIP].

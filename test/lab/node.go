@@ -10,9 +10,12 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/mooring-dev/mooring/test/internal/process"
 )
 
 const (
@@ -107,14 +110,14 @@ func (n *Node) start(ctx context.Context, options NodeOptions) error {
 		return err
 	}
 	n.Containerd = n.component("containerd", "containerd")
-	n.Containerd.ready = func(ctx context.Context) error {
-		return accepts(ctx, "unix", filepath.Join(n.Root(), "run/containerd/containerd.sock"))
+	n.Containerd.Probe = func(ctx context.Context) error {
+		return process.Accepts(ctx, "unix", filepath.Join(n.Root(), "run/containerd/containerd.sock"))
 	}
 	if err := n.Containerd.Start(ctx); err != nil {
 		return err
 	}
 
-	kubeconfig, err := n.lab.userKubeconfig("system:node:"+n.Name, "system:nodes")
+	kubeconfig, err := n.lab.UserKubeconfig("system:node:"+n.Name, "system:nodes")
 	if err != nil {
 		return err
 	}
@@ -126,9 +129,9 @@ func (n *Node) start(ctx context.Context, options NodeOptions) error {
 		n.lab.Program("kubelet"), "--config=/etc/kubernetes/kubelet.yaml", "--kubeconfig=" + kubeconfig,
 		"--node-ip=" + addresses, "--node-labels=" + labels.Set(options.Labels).String(),
 	}, options.KubeletFlags)...)
-	n.Kubelet.ready = n.Ready
+	n.Kubelet.Probe = n.Ready
 	if options.NoCNI {
-		n.Kubelet.ready = func(ctx context.Context) error {
+		n.Kubelet.Probe = func(ctx context.Context) error {
 			_, err := n.Object(ctx)
 			return err
 		}
@@ -145,7 +148,7 @@ func (n *Node) configureKubelet(options NodeOptions) error {
 		return err
 	}
 	// Left to itself, the kubelet spends its first second on an RSA key.
-	serving, err := n.lab.ca.Server(n.Name, n.IP.String())
+	serving, err := n.lab.ServingCert(n.Name, n.IP.String())
 	if err != nil {
 		return err
 	}
@@ -195,11 +198,6 @@ func (h *Host) SetLabel(ctx context.Context, key, value string) error {
 	return h.patch(ctx, fmt.Sprintf(`{"metadata":{"labels":{%q:%q}}}`, key, value))
 }
 
-// RemoveLabel removes a label from the host's Node, as the administrator.
-func (h *Host) RemoveLabel(ctx context.Context, key string) error {
-	return h.patch(ctx, fmt.Sprintf(`{"metadata":{"labels":{%q:null}}}`, key))
-}
-
 func (h *Host) patch(ctx context.Context, patch string) error {
 	_, err := h.lab.Client.CoreV1().Nodes().Patch(ctx, h.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	return err
@@ -230,6 +228,13 @@ func (h *Host) deleteNode(ctx context.Context) error {
 	pods, err := h.Pods(ctx, "")
 	for _, pod := range pods {
 		err = errors.Join(err, ignoreNotFound(h.lab.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0))))
+	}
+	return err
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
 	}
 	return err
 }

@@ -1,12 +1,9 @@
 package lab
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"net/url"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -15,15 +12,6 @@ import (
 
 // ProviderLabel marks the provider's own nodes, as on AKS. The provider's kube-proxy runs only where it is set.
 const ProviderLabel = "kubernetes.azure.com/cluster"
-
-// ProxyMode is a mode of kube-proxy.
-type ProxyMode string
-
-// The modes that work in the lab.
-const (
-	IPTables ProxyMode = "iptables"
-	NFTables ProxyMode = "nftables"
-)
 
 const providerObjects = `
 apiVersion: v1
@@ -142,16 +130,4 @@ func (h *Host) StartProxy(ctx context.Context, mode ProxyMode, flags ...string) 
 	}
 	return h.StartComponent(ctx, "kube-proxy", slices.Concat(
 		[]string{h.lab.Program("kube-proxy"), "--kubeconfig=" + h.lab.ProxyKubeconfig}, h.lab.ProxyFlags(mode), flags)...)
-}
-
-// ProxyFlags run this version's kube-proxy in a mode, and keep it from settings that belong to the whole machine.
-func (s *APIServer) ProxyFlags(mode ProxyMode) []string {
-	flags := []string{
-		fmt.Sprint("--proxy-mode=", cmp.Or(mode, IPTables)), "--oom-score-adj=0",
-		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",
-	}
-	if strings.HasPrefix(s.Version, "v1.30.") {
-		flags = append(flags, "--feature-gates=NFTablesProxyMode=true")
-	}
-	return flags
 }

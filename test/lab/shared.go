@@ -93,19 +93,3 @@ func (h *Host) removeAfter(t testing.TB) {
 		}
 	})
 }
-
-// NewAPIServer starts an API server that lasts as long as the test. With -short the test is skipped.
-func NewAPIServer(t testing.TB, options APIServerOptions) *APIServer {
-	t.Helper()
-	if testing.Short() {
-		expect.Skip(t, "-short leaves out the tests that need an API server")
-	}
-	server, err := StartAPIServer(t.Context(), options)
-	expect.Must(t, err)
-	t.Cleanup(func() {
-		if err := server.Close(); err != nil {
-			t.Error(err)
-		}
-	})
-	return server
-}

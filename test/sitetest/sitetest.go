@@ -16,8 +16,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // Site is a Site that lasts as long as its test.
@@ -33,7 +33,7 @@ func Manifest(name, spec string) string {
 }
 
 // Create applies a Site. When the test ends it goes, brake or no brake.
-func Create(t testing.TB, server *lab.APIServer, name, spec string) *Site {
+func Create(t testing.TB, server *apiserver.Server, name, spec string) *Site {
 	t.Helper()
 	expect.Must(t, server.Apply(t.Context(), Manifest(name, spec)))
 	s := &Site{name, t, server.Dynamic.Resource(v1alpha1.SiteResource)}

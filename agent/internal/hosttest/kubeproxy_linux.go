@@ -13,8 +13,8 @@ import (
 	"github.com/mooring-dev/mooring/agent/internal/hostfs"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 const (
@@ -27,10 +27,10 @@ const (
 )
 
 // Cluster starts an API server in the namespace, with a Node and a dual-stack Service.
-func Cluster(t *testing.T) *lab.APIServer {
+func Cluster(t *testing.T) *apiserver.Server {
 	t.Helper()
 	requireNamespace(t)
-	server := lab.NewAPIServer(t, lab.APIServerOptions{})
+	server := apiserver.New(t, apiserver.Options{})
 	expect.Must(t, server.Apply(t.Context(), Node+`
 ---
 apiVersion: v1
@@ -61,7 +61,7 @@ type KubeProxy struct {
 }
 
 // Start runs it until stop is called, or the test ends.
-func (p KubeProxy) Start(t *testing.T, server *lab.APIServer) (stop func()) {
+func (p KubeProxy) Start(t *testing.T, server *apiserver.Server) (stop func()) {
 	t.Helper()
 	requireNamespace(t)
 	dir := t.TempDir()
@@ -77,7 +77,7 @@ func (p KubeProxy) Start(t *testing.T, server *lab.APIServer) (stop func()) {
 		}
 	}
 	kubeconfig := cmp.Or(p.Kubeconfig, server.Kubeconfig)
-	args := append(server.ProxyFlags(lab.ProxyMode(p.Mode)), "--hostname-override="+NodeName)
+	args := append(server.ProxyFlags(apiserver.ProxyMode(p.Mode)), "--hostname-override="+NodeName)
 	if p.Managed {
 		content, err := os.ReadFile(kubeconfig)
 		expect.Must(t, err)

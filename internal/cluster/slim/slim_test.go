@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 func largeNode() *corev1.Node {
@@ -47,7 +47,7 @@ func slimmed(node *corev1.Node) *corev1.Node {
 }
 
 func TestAnAPIServersNodesLoseOnlyTheirBulk(t *testing.T) {
-	server := lab.NewAPIServer(t, lab.APIServerOptions{NoAudit: true})
+	server := apiserver.New(t, apiserver.Options{NoAudit: true})
 	whole, err := server.Client.CoreV1().Nodes().Create(t.Context(), largeNode(), metav1.CreateOptions{})
 	expect.Must(t, err)
 	if len(whole.ManagedFields) == 0 || len(whole.Status.Images) == 0 {

@@ -1,8 +1,6 @@
-package lab_test
+package apiserver_test
 
 import (
-	"context"
-	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -13,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 const objects = `
@@ -43,7 +41,7 @@ spec: {nodeName: n1, serviceAccountName: robot, containers: [{name: main, image:
 
 func TestAPIServer(t *testing.T) {
 	t.Parallel()
-	server, ctx := lab.NewAPIServer(t, lab.APIServerOptions{}), t.Context()
+	server, ctx := apiserver.New(t, apiserver.Options{}), t.Context()
 	expect.Must(t, server.Apply(ctx, objects))
 
 	t.Run("Apply refuses unknown fields", func(t *testing.T) {
@@ -102,20 +100,4 @@ func TestAPIServer(t *testing.T) {
 		_, err := server.Client.CoreV1().Nodes().Get(ctx, "n1", metav1.GetOptions{})
 		expect.Must(t, err)
 	})
-}
-
-func TestWaitReportsTheLastRealReason(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	reason, calls := errors.New("the tide is out"), 0
-	err := expect.Wait(ctx, "the tide", func(ctx context.Context) error {
-		if calls++; calls == 1 {
-			return reason
-		}
-		cancel()
-		return ctx.Err()
-	})
-	if !errors.Is(err, reason) || !errors.Is(err, context.Canceled) {
-		t.Errorf("got %v", err)
-	}
 }

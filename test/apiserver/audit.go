@@ -1,4 +1,4 @@
-package lab
+package apiserver
 
 import (
 	"bufio"
@@ -81,7 +81,7 @@ func (rs Requests) To(resources ...string) Requests {
 type Mark int64
 
 // Mark returns the present end of the audit log.
-func (s *APIServer) Mark() Mark {
+func (s *Server) Mark() Mark {
 	info, err := os.Stat(s.path(auditLogFile))
 	if err != nil {
 		return 0 // nothing is logged yet, or ever, which RequestsSince reports
@@ -90,7 +90,7 @@ func (s *APIServer) Mark() Mark {
 }
 
 // RequestsSince returns what the server has answered since the mark. The server must be running.
-func (s *APIServer) RequestsSince(ctx context.Context, mark Mark) (Requests, error) {
+func (s *Server) RequestsSince(ctx context.Context, mark Mark) (Requests, error) {
 	if !s.audited {
 		return nil, errors.New("this API server was started with NoAudit")
 	}
@@ -107,7 +107,7 @@ func (s *APIServer) RequestsSince(ctx context.Context, mark Mark) (Requests, err
 	return requests, err
 }
 
-func (s *APIServer) auditFlags() []string {
+func (s *Server) auditFlags() []string {
 	if !s.audited {
 		return nil
 	}

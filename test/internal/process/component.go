@@ -1,8 +1,9 @@
-package lab
+package process
 
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"sync"
@@ -10,7 +11,6 @@ import (
 	"time"
 
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/internal/process"
 )
 
 // stopGrace is how long a component gets between SIGTERM and SIGKILL.
@@ -23,26 +23,30 @@ type Component struct {
 	// LogPath is the file that collects its output, across restarts.
 	LogPath string
 
-	argv         []string
-	env          []string // nil means this process's
-	pidNamespace string
-	ready        func(context.Context) error // nil means ready once started
+	// Argv is the program and its arguments.
+	Argv []string
+	// Env is its environment. Nil means that of this process.
+	Env []string
+	// PIDNamespace, if set, is the path of the PID namespace that it runs in.
+	PIDNamespace string
+	// Probe returns nil once the program is ready. Without one, it is ready as soon as it has started.
+	Probe func(context.Context) error
 
 	mu    sync.Mutex
-	child *process.Child
+	child *Child
 }
 
 // Start runs the program, unless it is running, and waits until it is ready.
 func (c *Component) Start(ctx context.Context) error {
 	child, err := c.spawn()
-	if err != nil || c.ready == nil {
+	if err != nil || c.Probe == nil {
 		return err
 	}
-	return awaitWhileRunning(ctx, child, c.Name+" to be ready", c.LogPath, c.ready)
+	return AwaitWhileRunning(ctx, child, c.Name+" to be ready", c.LogPath, c.Probe)
 }
 
-// awaitWhileRunning is [expect.Wait], cut short if the child ends. Its error carries the end of the child's log.
-func awaitWhileRunning(ctx context.Context, child *process.Child, what, log string, check func(context.Context) error) error {
+// AwaitWhileRunning is [expect.Wait], cut short if the child ends. Its error carries the end of the child's log.
+func AwaitWhileRunning(ctx context.Context, child *Child, what, log string, check func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
@@ -53,7 +57,7 @@ func awaitWhileRunning(ctx context.Context, child *process.Child, what, log stri
 		}
 	}()
 	if err := expect.Wait(ctx, what, check); err != nil {
-		return fmt.Errorf("%w\n%s", err, tail(log))
+		return fmt.Errorf("%w\n%s", err, Tail(log))
 	}
 	return nil
 }
@@ -65,7 +69,7 @@ func exitStatus(err error) string {
 	return err.Error()
 }
 
-func (c *Component) spawn() (*process.Child, error) {
+func (c *Component) spawn() (*Child, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.child != nil {
@@ -80,13 +84,13 @@ func (c *Component) spawn() (*process.Child, error) {
 		return nil, err
 	}
 	defer log.Close()
-	cmd := exec.Command(c.argv[0], c.argv[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = c.env, log, log
-	c.child, err = process.Start(cmd, c.pidNamespace)
+	cmd := exec.Command(c.Argv[0], c.Argv[1:]...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = c.Env, log, log
+	c.child, err = Start(cmd, c.PIDNamespace)
 	return c.child, err
 }
 
-func (c *Component) current() *process.Child {
+func (c *Component) current() *Child {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.child
@@ -132,4 +136,13 @@ func (c *Component) PID() int {
 		return child.PID()
 	}
 	return 0
+}
+
+// Accepts returns nil if something listens at the address. It serves as a [Component.Probe].
+func Accepts(ctx context.Context, network, address string) error {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }

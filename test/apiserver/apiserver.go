@@ -1,4 +1,6 @@
-package lab
+// Package apiserver runs a real etcd and kube-apiserver for tests, with credentials for any user and an audit log.
+// It needs no privileges. Tests that need nodes or controllers use the lab, which is built on this package.
+package apiserver
 
 import (
 	"context"
@@ -11,6 +13,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"testing"
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -19,12 +22,13 @@ import (
 
 	"github.com/mooring-dev/mooring/test/expect"
 	"github.com/mooring-dev/mooring/test/internal/pki"
+	"github.com/mooring-dev/mooring/test/internal/process"
 	"github.com/mooring-dev/mooring/test/internal/programs"
 	"github.com/mooring-dev/mooring/test/internal/rundir"
 )
 
 const (
-	// AdminUser is the user of [APIServer.Config], as the audit log names it.
+	// AdminUser is the user of [Server.Config], as the audit log names it.
 	AdminUser = "lab-admin"
 
 	// ServiceCIDR and ServiceCIDRv6 are the ranges of ClusterIPs.
@@ -34,19 +38,19 @@ const (
 	KubernetesIP = "10.96.0.1"
 )
 
-// APIServerOptions adjusts an API server. The zero value suits most tests.
-type APIServerOptions struct {
+// Options adjusts an API server. The zero value suits most tests.
+type Options struct {
 	// Flags are added to kube-apiserver's own. For a flag that takes one value, they win.
 	Flags []string
 	// NoAudit switches the audit log off, which benchmarks want.
 	NoAudit bool
 }
 
-// APIServer is etcd and kube-apiserver, with the Node and RBAC authorisers and NodeRestriction.
+// Server is etcd and kube-apiserver, with the Node and RBAC authorisers and NodeRestriction.
 // The embedded Component is kube-apiserver: it keeps its address and data across a restart.
-type APIServer struct {
-	*Component
-	Etcd *Component
+type Server struct {
+	*process.Component
+	Etcd *process.Component
 
 	// URL is where the server listens, and CA verifies it, in PEM.
 	URL string
@@ -65,12 +69,12 @@ type APIServer struct {
 	programs programs.Set
 	ca       *pki.Authority
 	audited  bool
-	run      *rundir.Dir // nil in a Lab, whose files vanish with its namespaces
+	run      *rundir.Dir // nil after StartAt, whose caller owns Dir
 }
 
-// StartAPIServer starts an API server alone, on loopback. No controller runs, so it does without the two admission
+// Start starts an API server alone, on loopback. No controller runs, so it does without the two admission
 // plugins that depend on one: pods need no ServiceAccount, and new Nodes get no not-ready taint.
-func StartAPIServer(ctx context.Context, options APIServerOptions) (*APIServer, error) {
+func Start(ctx context.Context, options Options) (*Server, error) {
 	set, err := programs.Locate()
 	if err != nil {
 		return nil, err
@@ -93,7 +97,7 @@ func StartAPIServer(ctx context.Context, options APIServerOptions) (*APIServer, 
 	// Another process can take a port between our look at it and the server's bind.
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
-		server := &APIServer{Dir: filepath.Join(run.Path, strconv.Itoa(attempt)), programs: set, run: run}
+		server := &Server{Dir: filepath.Join(run.Path, strconv.Itoa(attempt)), programs: set, run: run}
 		err := server.start(ctx, netip.MustParseAddr("127.0.0.1"), options)
 		if err == nil {
 			return server, nil
@@ -105,8 +109,22 @@ func StartAPIServer(ctx context.Context, options APIServerOptions) (*APIServer, 
 	}
 }
 
+// StartAt starts the API server of a lab, on port 6443 of the address, with its files in dir. The caller runs the
+// controllers, and removes dir.
+func StartAt(ctx context.Context, address netip.Addr, dir string, options Options) (*Server, error) {
+	set, err := programs.Locate()
+	if err != nil {
+		return nil, err
+	}
+	server := &Server{Dir: dir, programs: set}
+	if err := server.start(ctx, address, options); err != nil {
+		return nil, errors.Join(err, server.Close())
+	}
+	return server, nil
+}
+
 // Close ends the server and deletes its files.
-func (s *APIServer) Close() error {
+func (s *Server) Close() error {
 	s.kill()
 	if s.run == nil {
 		return nil
@@ -114,27 +132,21 @@ func (s *APIServer) Close() error {
 	return s.run.Remove()
 }
 
-// Program returns the path of a Kubernetes program of this server's version, such as kubectl or kube-proxy.
-func (s *APIServer) Program(name string) string { return s.programs.Path(name) }
-
-// Checkout returns the path of a file in the source tree, given from its root.
-func (s *APIServer) Checkout(path string) string { return filepath.Join(s.programs.Checkout, path) }
-
-func (s *APIServer) kill() {
-	for _, component := range []*Component{s.Component, s.Etcd} {
+func (s *Server) kill() {
+	for _, component := range []*process.Component{s.Component, s.Etcd} {
 		if component != nil {
 			component.Kill()
 		}
 	}
 }
 
-func (s *APIServer) path(name string) string { return filepath.Join(s.Dir, name) }
+func (s *Server) path(name string) string { return filepath.Join(s.Dir, name) }
 
-func (s *APIServer) component(name string, argv ...string) *Component {
-	return &Component{Name: name, LogPath: s.path(name + ".log"), argv: argv}
+func (s *Server) component(name string, argv ...string) *process.Component {
+	return &process.Component{Name: name, LogPath: s.path(name + ".log"), Argv: argv}
 }
 
-func (s *APIServer) start(ctx context.Context, address netip.Addr, options APIServerOptions) error {
+func (s *Server) start(ctx context.Context, address netip.Addr, options Options) error {
 	ports, err := freePorts(3)
 	if err != nil {
 		return err
@@ -157,7 +169,7 @@ func (s *APIServer) start(ctx context.Context, address netip.Addr, options APISe
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL,
 		"--heartbeat-interval=20", "--election-timeout=100", // a lone member still waits out one election
 		"--watch-progress-notify-interval=5s")
-	s.Etcd.ready = func(ctx context.Context) error { return accepts(ctx, "tcp", etcdAddress) }
+	s.Etcd.Probe = func(ctx context.Context) error { return process.Accepts(ctx, "tcp", etcdAddress) }
 	if err := s.Etcd.Start(ctx); err != nil {
 		return err
 	}
@@ -178,7 +190,7 @@ func (s *APIServer) start(ctx context.Context, address netip.Addr, options APISe
 		"--kubelet-preferred-address-types=InternalIP",
 		"--shutdown-watch-termination-grace-period=1s",
 	}, s.auditFlags(), options.Flags)...)
-	s.ready = s.serving
+	s.Probe = s.serving
 	if err := s.Start(ctx); err != nil {
 		return err
 	}
@@ -191,7 +203,7 @@ func (s *APIServer) start(ctx context.Context, address netip.Addr, options APISe
 }
 
 // serving also waits for what the server creates just after it turns ready.
-func (s *APIServer) serving(ctx context.Context) error {
+func (s *Server) serving(ctx context.Context) error {
 	for _, path := range []string{"/readyz", "/api/v1/namespaces/kube-public", "/api/v1/namespaces/default/services/kubernetes"} {
 		if err := s.Client.CoreV1().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error(); err != nil {
 			return err
@@ -200,7 +212,7 @@ func (s *APIServer) serving(ctx context.Context) error {
 	return nil
 }
 
-func (s *APIServer) writeFiles(address netip.Addr) (err error) {
+func (s *Server) writeFiles(address netip.Addr) (err error) {
 	if s.ca, err = pki.New(); err != nil {
 		return err
 	}
@@ -234,7 +246,7 @@ func (s *APIServer) writeFiles(address netip.Addr) (err error) {
 	return nil
 }
 
-func (s *APIServer) connect() (err error) {
+func (s *Server) connect() (err error) {
 	if s.Config, err = s.UserConfig(AdminUser, "system:masters"); err != nil {
 		return err
 	}
@@ -246,4 +258,20 @@ func (s *APIServer) connect() (err error) {
 	}
 	s.Dynamic, err = dynamic.NewForConfig(s.Config)
 	return err
+}
+
+// New starts an API server that lasts as long as the test. With -short the test is skipped.
+func New(t testing.TB, options Options) *Server {
+	t.Helper()
+	if testing.Short() {
+		expect.Skip(t, "-short leaves out the tests that need an API server")
+	}
+	server, err := Start(t.Context(), options)
+	expect.Must(t, err)
+	t.Cleanup(func() {
+		if err := server.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return server
 }

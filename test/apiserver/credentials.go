@@ -1,4 +1,4 @@
-package lab
+package apiserver
 
 import (
 	"context"
@@ -14,12 +14,14 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/mooring-dev/mooring/test/internal/pki"
 )
 
 const tokenSeconds int64 = 24 * 60 * 60
 
 // UserConfig returns a config with a client certificate for any user and groups.
-func (s *APIServer) UserConfig(user string, groups ...string) (*rest.Config, error) {
+func (s *Server) UserConfig(user string, groups ...string) (*rest.Config, error) {
 	pair, err := s.ca.Client(user, groups...)
 	if err != nil {
 		return nil, err
@@ -30,23 +32,23 @@ func (s *APIServer) UserConfig(user string, groups ...string) (*rest.Config, err
 }
 
 // KubeletConfig returns a config with the identity of a node's kubelet.
-func (s *APIServer) KubeletConfig(node string) (*rest.Config, error) {
+func (s *Server) KubeletConfig(node string) (*rest.Config, error) {
 	return s.UserConfig("system:node:"+node, "system:nodes")
 }
 
 // ServiceAccountConfig returns a config with a token for an existing ServiceAccount.
-func (s *APIServer) ServiceAccountConfig(ctx context.Context, namespace, name string) (*rest.Config, error) {
+func (s *Server) ServiceAccountConfig(ctx context.Context, namespace, name string) (*rest.Config, error) {
 	return s.requestToken(ctx, namespace, name, nil)
 }
 
 // PodConfig returns a config with a token bound to an existing pod, and through it to its node, as a kubelet mounts.
-func (s *APIServer) PodConfig(ctx context.Context, pod *corev1.Pod) (*rest.Config, error) {
+func (s *Server) PodConfig(ctx context.Context, pod *corev1.Pod) (*rest.Config, error) {
 	return s.requestToken(ctx, pod.Namespace, pod.Spec.ServiceAccountName,
 		&authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID})
 }
 
 // TokenConfig returns a config that presents a bearer token. With an empty one it is anonymous.
-func (s *APIServer) TokenConfig(token string) *rest.Config {
+func (s *Server) TokenConfig(token string) *rest.Config {
 	return &rest.Config{
 		Host:            s.URL,
 		BearerToken:     token,
@@ -56,7 +58,7 @@ func (s *APIServer) TokenConfig(token string) *rest.Config {
 	}
 }
 
-func (s *APIServer) requestToken(ctx context.Context, namespace, name string, bound *authenticationv1.BoundObjectReference) (*rest.Config, error) {
+func (s *Server) requestToken(ctx context.Context, namespace, name string, bound *authenticationv1.BoundObjectReference) (*rest.Config, error) {
 	request, err := s.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, name, &authenticationv1.TokenRequest{
 		Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(tokenSeconds), BoundObjectRef: bound},
 	}, metav1.CreateOptions{})
@@ -67,7 +69,7 @@ func (s *APIServer) requestToken(ctx context.Context, namespace, name string, bo
 }
 
 // WriteKubeconfig saves a config among the server's files, and returns the path.
-func (s *APIServer) WriteKubeconfig(config *rest.Config) (string, error) {
+func (s *Server) WriteKubeconfig(config *rest.Config) (string, error) {
 	const name = "lab"
 	content, err := clientcmd.Write(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
@@ -88,10 +90,14 @@ func (s *APIServer) WriteKubeconfig(config *rest.Config) (string, error) {
 	return file.Name(), errors.Join(err, file.Close())
 }
 
-func (s *APIServer) userKubeconfig(user string, groups ...string) (string, error) {
+// UserKubeconfig writes a kubeconfig for any user and groups, and returns its path.
+func (s *Server) UserKubeconfig(user string, groups ...string) (string, error) {
 	config, err := s.UserConfig(user, groups...)
 	if err != nil {
 		return "", err
 	}
 	return s.WriteKubeconfig(config)
 }
+
+// ServingCert returns a certificate and key that the cluster's CA has signed for these names and addresses.
+func (s *Server) ServingCert(names ...string) (pki.Pair, error) { return s.ca.Server(names...) }

@@ -1,7 +1,6 @@
-package lab
+package apiserver
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -32,11 +31,3 @@ func freePorts(count int) ([]string, error) {
 
 // portWasTaken reads the log that a failed start carries.
 func portWasTaken(err error) bool { return strings.Contains(err.Error(), syscall.EADDRINUSE.Error()) }
-
-func accepts(ctx context.Context, network, address string) error {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
-}

@@ -1,4 +1,4 @@
-package lab
+package apiserver
 
 import (
 	"cmp"
@@ -23,7 +23,7 @@ import (
 
 // Apply applies YAML documents in order, server-side, and refuses unknown fields.
 // It waits until each CustomResourceDefinition is served.
-func (s *APIServer) Apply(ctx context.Context, manifest string) error {
+func (s *Server) Apply(ctx context.Context, manifest string) error {
 	return s.eachObject(ctx, manifest, func(client dynamic.ResourceInterface, object *unstructured.Unstructured) error {
 		body, err := object.MarshalJSON()
 		if err != nil {
@@ -39,7 +39,7 @@ func (s *APIServer) Apply(ctx context.Context, manifest string) error {
 }
 
 // ApplyFile applies a file of the source tree, given from its root, such as manifests/install.yaml.
-func (s *APIServer) ApplyFile(ctx context.Context, name string) error {
+func (s *Server) ApplyFile(ctx context.Context, name string) error {
 	manifest, err := os.ReadFile(s.Checkout(name))
 	if err != nil {
 		return err
@@ -48,13 +48,16 @@ func (s *APIServer) ApplyFile(ctx context.Context, name string) error {
 }
 
 // Delete deletes those objects of a manifest that exist. It does not wait for finalizers.
-func (s *APIServer) Delete(ctx context.Context, manifest string) error {
+func (s *Server) Delete(ctx context.Context, manifest string) error {
 	return s.eachObject(ctx, manifest, func(client dynamic.ResourceInterface, object *unstructured.Unstructured) error {
-		return ignoreNotFound(client.Delete(ctx, object.GetName(), metav1.DeleteOptions{}))
+		if err := client.Delete(ctx, object.GetName(), metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+			return err
+		}
+		return nil
 	})
 }
 
-func (s *APIServer) eachObject(ctx context.Context, manifest string, do func(dynamic.ResourceInterface, *unstructured.Unstructured) error) error {
+func (s *Server) eachObject(ctx context.Context, manifest string, do func(dynamic.ResourceInterface, *unstructured.Unstructured) error) error {
 	documents := yaml.NewYAMLToJSONDecoder(strings.NewReader(manifest))
 	for {
 		var object *unstructured.Unstructured
@@ -77,7 +80,7 @@ func (s *APIServer) eachObject(ctx context.Context, manifest string, do func(dyn
 }
 
 // clientFor asks discovery every time, because tests add and remove definitions.
-func (s *APIServer) clientFor(ctx context.Context, kind schema.GroupVersionKind, namespace string) (dynamic.ResourceInterface, error) {
+func (s *Server) clientFor(ctx context.Context, kind schema.GroupVersionKind, namespace string) (dynamic.ResourceInterface, error) {
 	root := "/apis"
 	if kind.Group == "" {
 		root = "/api"
@@ -99,7 +102,7 @@ func (s *APIServer) clientFor(ctx context.Context, kind schema.GroupVersionKind,
 	return nil, fmt.Errorf("%s serves no such kind", kind.GroupVersion())
 }
 
-func (s *APIServer) awaitDefinition(ctx context.Context, crd *unstructured.Unstructured) error {
+func (s *Server) awaitDefinition(ctx context.Context, crd *unstructured.Unstructured) error {
 	group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")
 	kind, _, _ := unstructured.NestedString(crd.Object, "spec", "names", "kind")
 	return expect.Wait(ctx, kind+" to be served", func(ctx context.Context) error {
@@ -114,11 +117,4 @@ func (s *APIServer) awaitDefinition(ctx context.Context, crd *unstructured.Unstr
 		_, err = client.List(ctx, metav1.ListOptions{Limit: 1})
 		return err
 	})
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }
