@@ -1,5 +1,4 @@
-// Package config defines the ConfigMap mooring-config, and reads it with errors
-// that name the place and the remedy.
+// Package config defines and loads the ConfigMap mooring-config. Its errors give the line and the remedy.
 package config
 
 import (
@@ -29,7 +28,7 @@ type Config struct {
 	LogLevel string `json:"logLevel,omitempty"`
 }
 
-// RoleRule gives nodes the role Name, or the role that their label FromLabel names.
+// RoleRule gives nodes a role: either Name, or the value of their label FromLabel.
 type RoleRule struct {
 	FromLabel string `json:"fromLabel,omitempty"`
 	// Allow limits the roles that FromLabel can name. Nil allows any; empty allows none.
@@ -47,7 +46,7 @@ const (
 	RoleModeSync RoleMode = "sync"
 	// RoleModeAdd never removes a role.
 	RoleModeAdd RoleMode = "add"
-	// RoleModeReplace is sync, and also removes others' roles from a node to which a rule gives one.
+	// RoleModeReplace acts like sync. On a node that a rule gives a role, it also removes the roles that others added.
 	RoleModeReplace RoleMode = "replace"
 )
 
@@ -62,7 +61,7 @@ type KubeProxy struct {
 	Mode            v1alpha1.ProxyMode `json:"mode"`
 	Image           string             `json:"image,omitempty"`
 	ImageRepository string             `json:"imageRepository,omitempty"`
-	// TakeoverDelay is how long a foreign proxy may be away before ours replaces it.
+	// TakeoverDelay is how long another Service proxy may be absent before the managed proxy replaces it.
 	TakeoverDelay metav1.Duration `json:"takeoverDelay"`
 }
 
@@ -72,7 +71,7 @@ type Checks struct {
 	Services []state.Service `json:"services,omitempty"`
 }
 
-// Default returns the config of a cluster that never had one.
+// Default returns the config that applies when mooring-config sets nothing.
 func Default() Config {
 	return Config{
 		RoleMode:       RoleModeSync,

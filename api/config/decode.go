@@ -3,22 +3,24 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/mooring-dev/mooring/internal/yamltext"
 )
 
-// maxNodes stops aliases from blowing a small document up into a huge one.
+// maxNodes limits how far YAML aliases can expand a small document.
 const maxNodes = 100_000
 
-// document remembers where each value stood. The YAML libraries give either
-// lines or JSON field names, and a good message needs both.
+// document decodes the config and records the line of each value, by a path such as roles[0].name.
+// The YAML libraries report either lines or JSON field names, and a good error needs both.
 type document struct {
 	lines map[string]int
 	nodes int
@@ -27,24 +29,15 @@ type document struct {
 // decode fills in the fields of c that the text sets. A null leaves the default.
 func decode(text string, c *Config) (*document, error) {
 	doc := &document{lines: map[string]int{}}
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	for {
-		var root yaml.Node
-		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
-			return doc, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("%s is not valid YAML: %s; check the indentation (spaces, not tabs), brackets and quotes there",
-				Key, strings.TrimPrefix(err.Error(), "yaml: "))
-		}
-		if len(root.Content) == 0 || root.Content[0].ShortTag() == "!!null" {
-			continue
-		}
-		if doc.has("") {
-			return nil, fmt.Errorf("%s line %d: a second YAML document starts here; remove the ---", Key, root.Line)
-		}
-		if err := doc.value(root.Content[0], "", reflect.ValueOf(c).Elem()); err != nil {
-			return nil, err
-		}
+	switch roots, err := yamltext.Parse(text, 1, yamltext.Documents); {
+	case err != nil:
+		return nil, fmt.Errorf("%s is not valid YAML: %w", Key, err)
+	case len(roots) == 0:
+		return doc, nil
+	case len(roots) > 1:
+		return nil, fmt.Errorf("%s line %d: a second YAML document starts here; remove the ---", Key, roots[1].Line)
+	default:
+		return doc, doc.decodeValue(roots[0].Content[0], "", reflect.ValueOf(c).Elem())
 	}
 }
 
@@ -59,10 +52,13 @@ func (d *document) errorAt(path string, err error) error {
 	if path == "" {
 		return fmt.Errorf("%s line %d: %w", Key, d.lines[near], err)
 	}
+	if quoted := strconv.Quote(path); quoted != `"`+path+`"` {
+		path = quoted // a no-break space that was meant as indentation becomes part of the key
+	}
 	return fmt.Errorf("%s line %d: %s: %w", Key, d.lines[near], path, err)
 }
 
-func (d *document) value(node *yaml.Node, path string, out reflect.Value) error {
+func (d *document) decodeValue(node *yaml.Node, path string, out reflect.Value) error {
 	line := node.Line
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
@@ -93,14 +89,14 @@ func (d *document) value(node *yaml.Node, path string, out reflect.Value) error 
 		if node.Kind != yaml.MappingNode {
 			return mismatch("keys and values, as in key: value")
 		}
-		return d.mapping(node, path, out)
+		return d.decodeMapping(node, path, out)
 	case out.Kind() == reflect.Slice:
 		if node.Kind != yaml.SequenceNode {
 			return mismatch("a list, with a dash before each item")
 		}
 		out.Set(reflect.MakeSlice(out.Type(), len(node.Content), len(node.Content)))
 		for i, item := range node.Content {
-			if err := d.value(item, fmt.Sprintf("%s[%d]", path, i), out.Index(i)); err != nil {
+			if err := d.decodeValue(item, fmt.Sprintf("%s[%d]", path, i), out.Index(i)); err != nil {
 				return err
 			}
 		}
@@ -108,7 +104,7 @@ func (d *document) value(node *yaml.Node, path string, out reflect.Value) error 
 		if node.Kind != yaml.ScalarNode {
 			return mismatch("text, in quotes if it holds brackets or a colon")
 		}
-		out.SetString(node.Value) // as typed: 1.10 and no are good label values
+		out.SetString(node.Value) // keep the text as typed, because "1.10" and "no" are valid label values
 	case node.Decode(out.Addr().Interface()) != nil || node.ShortTag() == "!!float":
 		if out.Kind() == reflect.Bool {
 			return mismatch("true or false, without quotes")
@@ -118,7 +114,7 @@ func (d *document) value(node *yaml.Node, path string, out reflect.Value) error 
 	return nil
 }
 
-func (d *document) mapping(node *yaml.Node, path string, out reflect.Value) error {
+func (d *document) decodeMapping(node *yaml.Node, path string, out reflect.Value) error {
 	var fields map[string]reflect.Value
 	if out.Kind() == reflect.Map {
 		out.Set(reflect.MakeMap(out.Type()))
@@ -144,7 +140,7 @@ func (d *document) mapping(node *yaml.Node, path string, out reflect.Value) erro
 			return d.errorAt(at, problem)
 		}
 		seen[key] = true
-		if err := d.value(pair[1], at, field); err != nil {
+		if err := d.decodeValue(pair[1], at, field); err != nil {
 			return err
 		}
 		if out.Kind() == reflect.Map {

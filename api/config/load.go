@@ -11,7 +11,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/logging"
 )
 
-// The keys of rolesetter's ConfigMap, which work in mooring-config too.
+// These keys come from rolesetter, a controller that Mooring replaces. They work in mooring-config too.
 const (
 	keyRoleLabel   = "roleLabel"
 	keyRoleReplace = "roleReplace"
@@ -20,9 +20,9 @@ const (
 
 var dataKeys = []string{Key, keyRoleLabel, keyRoleReplace, keyLogLevel}
 
-// Load reads the data of mooring-config. It translates rolesetter's keys, and
-// its environment variables in settings, so that nothing else knows of them.
-// A warning names a rule that does nothing, in a config that otherwise loads.
+// Load reads the data of mooring-config. It translates rolesetter's keys, and rolesetter's environment
+// variables in settings, so that no other code has to handle them.
+// Each warning names a rule that has no effect in an otherwise valid config.
 func Load(data map[string]string, settings state.Settings) (c Config, warnings []string, err error) {
 	if _, found := data[Key]; !found {
 		// A misspelt key must not read as an empty config, which would remove every role.
@@ -60,7 +60,7 @@ func (c *Config) addRolesetter(data map[string]string, settings state.Settings, 
 	if err := checkLabelKey(label); err != nil {
 		return fmt.Errorf("%s (or ROLE_LABEL): %w", keyRoleLabel, err)
 	}
-	// A rule of the operator's own for this label may have an allow list, which must hold.
+	// An existing rule for this label may have an allow list, which a second rule would bypass.
 	if !slices.ContainsFunc(c.Roles, func(r RoleRule) bool { return r.FromLabel == label }) {
 		c.Roles = append(c.Roles, RoleRule{FromLabel: label})
 	}
@@ -77,7 +77,7 @@ func (c *Config) addRolesetter(data map[string]string, settings state.Settings, 
 	return nil
 }
 
-// RolesetterBool reads a switch as rolesetter does: true, 1 or yes, in any case.
+// RolesetterBool parses a boolean as rolesetter does: true, 1 or yes, in any case.
 func RolesetterBool(value string) bool {
 	return slices.Contains([]string{"true", "1", "yes"}, strings.ToLower(strings.TrimSpace(value)))
 }

@@ -5,9 +5,9 @@ import (
 	"strings"
 )
 
-// suggest names the word that a mistyped one is nearest to, or else all of them.
+// suggest returns a hint with the valid word that is closest to typed, or with all valid words if none is close.
 func suggest(typed string, words []string) string {
-	// Three edits cover a swap and a slip; more would suggest unrelated words.
+	// Three edits cover two swapped letters and one more typo. More would suggest unrelated words.
 	best, bestDistance := "", min(3, len(typed)/2)+1
 	for _, word := range words {
 		if d := editDistance(strings.ToLower(typed), strings.ToLower(word)); d < bestDistance {

@@ -17,10 +17,10 @@ import (
 	"github.com/mooring-dev/mooring/internal/logging"
 )
 
-// maxCheckServices keeps the checks, and their place in the facts, small.
+// maxCheckServices limits each agent's probes, and the size of their results in the facts annotation.
 const maxCheckServices = 16
 
-// validate reports every value that is of the right type but makes no sense.
+// validate reports every value that has the right type but is not allowed.
 func (d *document) validate(c *Config) error {
 	var problems []error
 	check := func(path string, err error) {
@@ -85,19 +85,19 @@ func (r RoleRule) validate(check func(field string, err error)) {
 	check(".selector", err)
 }
 
-// regexpWarnings does not refuse the config, so that the other rules keep working.
+// regexpWarnings reports invalid syncLabels patterns. They are not errors, so that the other rules keep working.
 func (d *document) regexpWarnings(c *Config) []string {
 	var warnings []string
 	for i, rule := range c.SyncLabels {
 		if _, err := regexp.Compile(rule.Regexp); err != nil {
-			err = fmt.Errorf("%w; it matches nothing, and no synced label is removed until it is mended", err)
+			err = fmt.Errorf("%w; it matches nothing, and no synced label is removed until it is fixed", err)
 			warnings = append(warnings, d.errorAt(fmt.Sprintf("syncLabels[%d].regexp", i), err).Error())
 		}
 	}
 	return warnings
 }
 
-// CheckRole reports whether a role's name makes a valid label key.
+// CheckRole returns an error if a role's name does not make a valid label key.
 func CheckRole(role string) error {
 	if len(validation.IsQualifiedName(api.RolePrefix+role)) > 0 {
 		return fmt.Errorf("%.80q cannot name a role: use 1 to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end", role)

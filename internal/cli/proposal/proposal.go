@@ -1,5 +1,5 @@
-// Package proposal reads the files of --filename: Sites, and a config either in
-// its ConfigMap or bare. It refuses what the API server or the coordinator would.
+// Package proposal reads the files of --filename: Sites, and a config that is either in its ConfigMap
+// or a bare config.yaml. It rejects what the API server or the coordinator would reject.
 package proposal
 
 import (
@@ -13,25 +13,27 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/yamltext"
 )
 
-// Extensions are those of the files that are read from a folder.
+// Extensions lists the file name extensions that are read from a folder.
 var Extensions = []string{"yaml", "yml", "json"}
 
 // Read takes files, folders, and "-" for stdin. It also returns the objects
-// that it skipped as being neither a Site nor the config.
+// that it skipped because they are neither a Site nor the config.
 func Read(paths []string, stdin io.Reader) (proposal survey.Proposal, skipped []string, err error) {
 	r := reader{origins: map[string]string{}}
 	for _, path := range paths {
-		files, err := expand(path)
+		files, err := listFiles(path)
 		if err != nil {
 			return survey.Proposal{}, nil, err
 		}
@@ -42,28 +44,28 @@ func Read(paths []string, stdin io.Reader) (proposal survey.Proposal, skipped []
 			}
 		}
 		if len(r.origins) == before {
-			return survey.Proposal{}, nil, fmt.Errorf("%s holds no Site, no ConfigMap named %s, and no %s", display(path), api.ConfigName, config.Key)
+			return survey.Proposal{}, nil, fmt.Errorf("%s holds no Site, no ConfigMap named %s, and no %s", displayName(path), api.ConfigName, config.Key)
 		}
 	}
 	return r.Proposal, r.skipped, nil
 }
 
-func display(path string) string {
+func displayName(path string) string {
 	if path == "-" {
 		return "standard input"
 	}
 	return path
 }
 
-func expand(path string) ([]string, error) {
+func listFiles(path string) ([]string, error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() || path == "-" {
-		return []string{path}, nil // reading it will say what is wrong
+		return []string{path}, nil // readFile reports the error, if there is one
 	}
 	entries, err := os.ReadDir(path)
 	var files []string
 	for _, entry := range entries {
 		stem, extension := strings.TrimSuffix(entry.Name(), filepath.Ext(entry.Name())), strings.TrimPrefix(filepath.Ext(entry.Name()), ".")
-		// A kustomization may have no kind, and would then pass for a config.
+		// A kustomization may have no kind, and would then be mistaken for a bare config.
 		if !entry.IsDir() && slices.Contains(Extensions, extension) && stem != "kustomization" {
 			files = append(files, filepath.Join(path, entry.Name()))
 		}
@@ -74,13 +76,13 @@ func expand(path string) ([]string, error) {
 type reader struct {
 	survey.Proposal
 	file string
-	// origins holds the file that each object came from.
+	// origins maps each object to the file that it came from, to detect duplicates.
 	origins map[string]string
 	skipped []string
 }
 
 func (r *reader) readFile(path string, stdin io.Reader) (err error) {
-	r.file = display(path)
+	r.file = displayName(path)
 	var text []byte
 	if path == "-" {
 		text, err = io.ReadAll(stdin)
@@ -90,16 +92,22 @@ func (r *reader) readFile(path string, stdin io.Reader) (err error) {
 	if err != nil {
 		return err
 	}
-	documents, err := split(text)
-	for _, document := range documents {
-		if err := r.readDocument(document); err != nil {
+	// Windows editors add a byte order mark, and PowerShell's > writes UTF-16.
+	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
+		return err
+	}
+	all, err := yamltext.Parse(yamltext.UnixNewlines(string(text)), 1, documents)
+	line := 1
+	for _, document := range all {
+		if err := r.readDocument(document, line); err != nil {
 			return err
 		}
+		line += strings.Count(document, "\n") + 1 // and the --- that ended it
 	}
 	return err
 }
 
-// header is what tells objects apart.
+// header holds the fields that show what kind of object a document is.
 type header struct {
 	APIVersion string                `json:"apiVersion"`
 	Kind       string                `json:"kind"`
@@ -108,22 +116,35 @@ type header struct {
 	Items      []json.RawMessage     `json:"items"`
 }
 
-func (r *reader) readDocument(document []byte) error {
-	object, err := yaml.YAMLToJSONStrict(document)
-	if err != nil || string(object) == "null" {
+func (r *reader) readDocument(document string, firstLine int) error {
+	objects, err := yamltext.Parse(document, firstLine, decode)
+	if err != nil {
 		return err
 	}
-	var h header
-	if json.Unmarshal(object, &h) == nil && h.APIVersion == "" && h.Kind == "" && h.Spec == nil {
-		return r.addConfig(&corev1.ConfigMap{Data: map[string]string{config.Key: string(document)}})
+	for _, object := range objects {
+		var h header
+		if json.Unmarshal(object, &h) != nil || h.APIVersion != "" || h.Kind != "" || h.Spec != nil {
+			err = r.readObject(object)
+		} else {
+			// A bare config is loaded as it was typed, because the conversion to JSON turns the label value 1.10 into 1.1.
+			// The blank lines make its errors count lines from the top of the file.
+			text := strings.Repeat("\n", firstLine-1) + document
+			if len(objects) > 1 {
+				text = string(object)
+			}
+			err = r.addConfig(&corev1.ConfigMap{Data: map[string]string{config.Key: text}})
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return r.readObject(object)
+	return nil
 }
 
 func (r *reader) readObject(object []byte) error {
 	var h header
 	if !bytes.HasPrefix(object, []byte("{")) {
-		return fmt.Errorf("%.40s is not a manifest: expected apiVersion and kind, or the keys of %s", object, config.Key)
+		return fmt.Errorf("%.40q is not a manifest: expected apiVersion and kind, or the keys of %s", bytes.Trim(object, `"`), config.Key)
 	} else if err := json.Unmarshal(object, &h); err != nil {
 		return suggestQuotes(err)
 	}
@@ -142,7 +163,7 @@ func (r *reader) readObject(object []byte) error {
 			return fmt.Errorf("Site %q: %w", h.Metadata.Name, err) //nolint:staticcheck // Site is a kind
 		}
 		r.Sites = append(r.Sites, site)
-		return r.claim("Site " + site.Name)
+		return r.recordOrigin("Site " + site.Name)
 	case h.Kind == "ConfigMap" && h.Metadata.Name == api.ConfigName:
 		var cm corev1.ConfigMap
 		if err := decodeStrict(object, &cm); err != nil {
@@ -160,10 +181,10 @@ func (r *reader) addConfig(cm *corev1.ConfigMap) error {
 		return err
 	}
 	r.Config = cm
-	return r.claim("the config")
+	return r.recordOrigin("the config")
 }
 
-func (r *reader) claim(object string) error {
+func (r *reader) recordOrigin(object string) error {
 	if earlier, taken := r.origins[object]; taken {
 		return fmt.Errorf("%s is given twice, first in %s: keep one", object, earlier)
 	}

@@ -1,6 +1,7 @@
 package proposal
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -58,7 +59,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		site + "---\na: b: c\n":                             "line 7",
 		site + "...\n" + bare:                               "line",
 		flow + "\n" + bare:                                  "line",
-		site + "---\nrols: []\n":                            "rols",
+		site + "---\nrols: []\n":                            "line 7: rols",
 		site + "  nodeCIDRs: []\n":                          `"nodeCIDRs" already set`,
 		site + "  podCidrs: [10.1.0.0/16]\n":                `unknown field "spec.podCidrs"`,
 		site + "  kubeProxy: {mode: ipvs}\n":                "spec.kubeProxy.mode should be one of [iptables nftables]",
@@ -74,6 +75,58 @@ func TestMistakesAreNamed(t *testing.T) {
 	} {
 		if _, _, err := Read([]string{"-"}, strings.NewReader(input)); err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), "standard input") {
 			t.Errorf("%q: got %v, want %q", input, err, want)
+		}
+	}
+}
+
+func TestSyntaxErrorsQuoteTheLine(t *testing.T) {
+	// The arrow marks the offending line.
+	for name, marked := range map[string]string{
+		"the first line":         "→\t" + site,
+		"a tab":                  head + "spec:\n→\tnodeCIDRs: []\n",
+		"a no-break space":       "→apiVersion:\u00a0v1\nkind: List\n",
+		"a later document":       "---\n---\n# a\n\n---\n" + site + "--- # b\n---\nroles:\n  - name: a\n→ b: c\n",
+		"a repeated key":         bare + "---\n" + site + "→spec:\n  priority: 1\n",
+		"text after ---":         site + "→--- roleMode: add\n",
+		"text after ...":         site + "...\n→" + bare,
+		"no --- after JSON":      flow + "\n→" + bare,
+		"a template":             bare + "---\n" + site + "→  priority: {{ .Values.priority }}\n  podCIDRs: []\n",
+		"the second JSON object": "{}\n{\n→\"a\": [}\n",
+		"the third JSON object":  "{}\n{}\n{\n→\"a\" 1\n}\n",
+	} {
+		before, after, _ := strings.Cut(marked, "→")
+		line, _, _ := strings.Cut(after, "\n")
+		number, quoted := fmt.Sprintf("standard input: line %d: ", 1+strings.Count(before, "\n")), fmt.Sprintf(", in %q;", line)
+		windows := strings.ReplaceAll(before+after, "\n", "\r\n")
+		utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, input := range []string{before + after, windows, utf16} {
+			_, _, err := Read([]string{"-"}, strings.NewReader(input))
+			if got := fmt.Sprint(err); !strings.HasPrefix(got, number) || !strings.Contains(got, quoted) {
+				t.Errorf("%s: got %v, want %s...%s", name, err, number, quoted)
+			}
+		}
+	}
+}
+
+func TestABareConfigKeepsItsValuesAsTyped(t *testing.T) {
+	const rule = "roles: [{name: a, selector: {matchLabels: {version: 1.10}}}]\n"
+	got, _, err := Read([]string{"-"}, strings.NewReader(site+"---\n"+rule))
+	if err != nil || !strings.Contains(got.Config.Data[config.Key], rule) {
+		t.Errorf("got %+v, %v", got.Config, err)
+	}
+}
+
+func BenchmarkTenThousandDocuments(b *testing.B) {
+	var text strings.Builder
+	for i := range 10_000 {
+		text.WriteString(strings.Replace(site, "name: a", fmt.Sprint("name: a", i), 1) + "---\n")
+	}
+	for b.Loop() {
+		if got, _, err := Read([]string{"-"}, strings.NewReader(text.String())); err != nil || len(got.Sites) != 10_000 {
+			b.Fatalf("got %d Sites, %v", len(got.Sites), err)
 		}
 	}
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/mooring-dev/mooring/manifests"
 )
 
-// kubeProxyMetricsPort is another proxy's, and so no health port for ours.
+// kubeProxyMetricsPort is kube-proxy's default. The managed proxy leaves it free for another proxy.
 const kubeProxyMetricsPort = 10249
 
 func decodeStrict[T any](object []byte, into *T) error {
@@ -27,7 +27,7 @@ func decodeStrict[T any](object []byte, into *T) error {
 	return errors.Join(append(unknown, suggestQuotes(err))...)
 }
 
-// suggestQuotes helps with text that YAML has read as a number or a boolean.
+// suggestQuotes adds a hint to the error for a string that YAML has read as a number or a boolean.
 func suggestQuotes(err error) error {
 	if err != nil && strings.HasSuffix(err.Error(), "of type string") {
 		return fmt.Errorf("%w; put the value in quotes", err)
@@ -35,25 +35,25 @@ func suggestQuotes(err error) error {
 	return err
 }
 
-// decodeSite checks a Site with no API server, since the CRD may not be installed yet.
+// decodeSite validates a Site locally, because the CRD may not be installed yet.
 func decodeSite(object []byte) (site v1alpha1.Site, err error) {
-	var loose struct {
+	var untyped struct {
 		Spec map[string]any `json:"spec"`
 	}
-	if err := json.UnmarshalCaseSensitivePreserveInts(object, &loose); err != nil {
+	if err := json.UnmarshalCaseSensitivePreserveInts(object, &untyped); err != nil {
 		return site, err
 	}
 	schema, err := specSchema()
 	if err != nil {
 		return site, err
 	}
-	dropNulls(loose.Spec)
-	var complaints []string
-	for _, err := range validate.NewSchemaValidator(schema, nil, "spec", strfmt.Default).Validate(loose.Spec).Errors {
-		complaints = append(complaints, strings.Replace(err.Error(), " in body", "", 1))
+	dropNulls(untyped.Spec)
+	var problems []string
+	for _, err := range validate.NewSchemaValidator(schema, nil, "spec", strfmt.Default).Validate(untyped.Spec).Errors {
+		problems = append(problems, strings.Replace(err.Error(), " in body", "", 1))
 	}
-	if len(complaints) > 0 {
-		return site, errors.New(strings.Join(slices.Sorted(slices.Values(complaints)), "\n"))
+	if len(problems) > 0 {
+		return site, errors.New(strings.Join(slices.Sorted(slices.Values(problems)), "\n"))
 	}
 	if err := decodeStrict(object, &site); err != nil {
 		return site, err
@@ -78,7 +78,7 @@ func dropNulls(object map[string]any) {
 	}
 }
 
-// checkRules stands in for the CRD's CEL rules.
+// checkRules repeats the CRD's CEL rules, which the schema validator does not evaluate.
 func checkRules(site *v1alpha1.Site) error {
 	selector, port := site.Spec.NodeSelector, site.Spec.KubeProxy.HealthPort
 	switch {
