@@ -21,6 +21,7 @@ import (
 	"github.com/mooring-dev/mooring/bootstrap/internal/cluster"
 	"github.com/mooring-dev/mooring/bootstrap/internal/identity"
 	"github.com/mooring-dev/mooring/bootstrap/internal/script"
+	"github.com/mooring-dev/mooring/internal/provider"
 )
 
 // maxSkew is how many minor versions a kubelet may lag the API server.
@@ -32,12 +33,12 @@ type Result struct {
 	Output string
 	// Secret is set if Output holds a token.
 	Secret bool
-	// Notes are for the person who asked.
+	// Notes are hints and warnings to show to the user.
 	Notes []string
 }
 
-// Generate reads the cluster and renders the output. Then, unless it needs no token, it stores one that expires,
-// and applies the RBAC for joining. When it fails, it leaves no token behind.
+// Generate reads the cluster and renders the output. Unless the options need no token, it then creates
+// a bootstrap token and applies the RBAC for joining. When it fails, it leaves no token behind.
 func Generate(ctx context.Context, config *rest.Config, options Options) (Result, error) {
 	options.Format, options.TTL = cmp.Or(options.Format, FormatScript), cmp.Or(options.TTL, DefaultTTL)
 	settings, err := options.settings()
@@ -85,6 +86,7 @@ func (g *generator) notef(format string, args ...any) {
 	g.notes = append(g.notes, fmt.Sprintf(format, args...))
 }
 
+// place finds the Site, and adds the labels that the node needs in order to match it.
 func (g *generator) place(ctx context.Context) (*v1alpha1.Site, error) {
 	sites, err := g.cluster.Sites(ctx)
 	if err != nil {
@@ -93,7 +95,7 @@ func (g *generator) place(ctx context.Context) (*v1alpha1.Site, error) {
 	find := func(name string) int {
 		return slices.IndexFunc(sites, func(s v1alpha1.Site) bool { return s.Name == name })
 	}
-	// The API server keeps whole seconds, so Sites applied together rank by name.
+	// Pending Sites share one creation time, as they would if applied together, so ties between them are broken by name.
 	now := metav1.Now()
 	for _, pending := range g.options.PendingSites {
 		if i := find(pending.Name); i >= 0 {
@@ -115,12 +117,12 @@ func (g *generator) place(ctx context.Context) (*v1alpha1.Site, error) {
 		return nil, fmt.Errorf("the Site %s is being deleted", g.options.Site)
 	}
 	placement, err := identity.Place(identity.Request{
-		Site: &sites[i], Sites: sites, Roles: g.cluster.Roles, OnAKS: g.cluster.Provider == cluster.AKS,
+		Site: &sites[i], Sites: sites, Roles: g.cluster.Roles, OnAKS: g.cluster.Provider == provider.AKS,
 		Labels: g.settings.Labels, Name: g.settings.NodeName, Addresses: g.settings.NodeIPs,
 	})
-	g.settings.Labels, g.settings.SiteRanges, g.settings.Rivals = placement.Labels, placement.Ranges, placement.Rivals
+	g.settings.Labels, g.settings.SiteRanges, g.settings.OverlappingSites = placement.Labels, placement.Ranges, placement.OverlappingSites
 	g.notes = placement.Notes
-	if g.cluster.Provider == cluster.GKE && g.options.ProviderID == "" {
+	if g.cluster.Provider == provider.GKE && g.options.ProviderID == "" {
 		g.notef("GKE deletes a Node that is not Ready and has no provider ID: consider --provider-id.")
 	}
 	return &sites[i], err
@@ -146,6 +148,7 @@ func (g *generator) kubeletArgs() string {
 	return strings.Join(args, " ") + "\n"
 }
 
+// discover reads from the cluster each network setting that no option gave.
 func (g *generator) discover(ctx context.Context, site *v1alpha1.Site) (err error) {
 	s, c := &g.settings, g.cluster
 	if s.APIServer.URL == "" {
@@ -229,7 +232,8 @@ func (g *generator) render(token access.Token) (string, error) {
 	}
 }
 
-// grant makes a token even for a script that gets its own at boot: nothing else shows that the cluster takes them.
+// grant creates and tests the token, and applies the RBAC. If the machine fetches its own token at boot, this
+// one is deleted again: trying a token is the only way to learn whether the cluster accepts them.
 func (g *generator) grant(ctx context.Context, config *rest.Config, token access.Token) error {
 	if g.options.NoToken {
 		return nil
@@ -242,7 +246,7 @@ func (g *generator) grant(ctx context.Context, config *rest.Config, token access
 	switch {
 	case errors.Is(err, access.ErrRefused):
 		tool := "the cluster's own tool"
-		if g.cluster.Provider == cluster.EKS {
+		if g.cluster.Provider == provider.EKS {
 			tool = "nodeadm"
 		}
 		return fmt.Errorf("%w\nJoin the machine with %s, and give its kubelet what --format kubelet-args prints", err, tool)
@@ -256,8 +260,8 @@ func (g *generator) grant(ctx context.Context, config *rest.Config, token access
 	return nil
 }
 
-// Downloads returns the path of each file that the script may fetch under a mirror, by the names
-// kubelet, containerd, runc and cni. arch is amd64 or arm64.
+// Downloads maps kubelet, containerd, runc and cni to the path under a mirror at which the script
+// looks for them. arch is amd64 or arm64.
 func Downloads(kubeletVersion, arch string) map[string]string {
 	paths := script.Downloads(kubeletVersion)
 	for name, path := range paths {

@@ -26,7 +26,15 @@ const objects = `
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: cluster-info, namespace: kube-public}
-data: {kubeconfig: "{apiVersion: v1, kind: Config, clusters: [{name: '', cluster: {server: 'https://api.invalid:6443'}}]}"}
+data:
+  kubeconfig: |
+    apiVersion: v1
+    kind: Config
+    current-context: current
+    contexts: [{name: current, context: {cluster: b}}]
+    clusters:
+    - {name: a, cluster: {server: 'https://other.invalid:6443'}}
+    - {name: b, cluster: {server: 'https://api.invalid:6443', tls-server-name: certified.invalid}}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -68,7 +76,8 @@ func TestGenerate(t *testing.T) {
 		mark := server.Mark()
 		script := generate(t, bootstrap.Options{NoToken: true}).Output
 		for _, want := range []string{
-			"API_URL='https://api.invalid:6443'", strings.TrimSpace(string(server.CA)), "- 10.96.0.53", "clusterDomain: corp.example",
+			"API_URL='https://api.invalid:6443'", "API_TLS_NAME='certified.invalid'",
+			strings.TrimSpace(string(server.CA)), "- 10.96.0.53", "clusterDomain: corp.example",
 			"SERVICE_RANGES=('" + apiserver.ServiceCIDR + "'", "KUBELET_VERSION='" + server.Version + "'", "TOKEN=''",
 		} {
 			if !strings.Contains(script, want) {
@@ -135,10 +144,10 @@ func TestGenerate(t *testing.T) {
 
 	t.Run("bad input names its flag, and makes no token", func(t *testing.T) {
 		before := len(tokens(t, server))
-		rival := v1alpha1.Site{ObjectMeta: metav1.ObjectMeta{Name: "all"}, Spec: v1alpha1.SiteSpec{Priority: 1, NodeCIDRs: []v1alpha1.CIDR{"10.0.0.0/8"}}}
+		other := v1alpha1.Site{ObjectMeta: metav1.ObjectMeta{Name: "all"}, Spec: v1alpha1.SiteSpec{Priority: 1, NodeCIDRs: []v1alpha1.CIDR{"10.0.0.0/8"}}}
 		for want, options := range map[string]bootstrap.Options{
 			`no Site "factroy" among [factory]`: {Site: "factroy"},
-			"would land in Site all":            {PendingSites: []v1alpha1.Site{rival}, NodeIPs: []string{"10.1.1.1"}},
+			"would land in Site all":            {PendingSites: []v1alpha1.Site{other}, NodeIPs: []string{"10.1.1.1"}},
 			"is the ClusterIP":                  {APIServer: "https://" + apiserver.KubernetesIP},
 			"--format":                          {Format: "yaml"},
 			"--ttl":                             {TTL: -time.Hour},

@@ -37,7 +37,7 @@ const (
 // DefaultTTL is how long a token lasts unless [Options.TTL] says otherwise.
 const DefaultTTL = time.Hour
 
-// minimumTTL leaves time to try the token.
+// minimumTTL leaves Generate enough time to test the token before it expires.
 const minimumTTL = 10 * time.Second
 
 var (
@@ -45,23 +45,24 @@ var (
 	interfaceName  = regexp.MustCompile(`^[^/\s]{1,15}$`)
 )
 
-// Options mirrors the flags of kubectl mooring bootstrap, by which errors name them. Only Site is required.
+// Options holds the flags of kubectl mooring bootstrap. Errors refer to a field by its flag. Only Site is required.
 type Options struct {
 	Site   string
 	Format Format
-	// Namespace is Mooring's. Empty means the default.
+	// Namespace is the one in which Mooring runs. Empty means the default.
 	Namespace string
 	// PendingSites count as if they had been applied, so that machines can join before Mooring is installed.
 	PendingSites []v1alpha1.Site
 
-	// Each of these overrides what the cluster says.
+	// Each of these overrides the value that would be read from the cluster.
 	APIServer      string
 	ClusterDNS     []string
 	ClusterDomain  string
 	KubeletVersion string
 
 	TTL time.Duration
-	// TokenFile and TokenCommand get the token on the machine, and none is embedded. NoToken suits an upgrade.
+	// With TokenFile or TokenCommand the machine fetches its token, and the output holds none.
+	// NoToken is for upgrading or resetting a machine that has already joined.
 	TokenFile    string
 	TokenCommand string
 	NoToken      bool
@@ -70,7 +71,7 @@ type Options struct {
 	Labels     []string
 	HostLabels []string
 	Taints     []string
-	// Gate keeps workloads off the node until its ClusterIPs work.
+	// Gate adds a taint that keeps workloads off the node until its ClusterIPs work.
 	Gate          bool
 	NodeName      string
 	NodeIPs       []string
@@ -90,7 +91,7 @@ type Options struct {
 	Skip []string
 }
 
-// settings checks all that needs no cluster, and reports every fault at once.
+// settings validates the options as far as possible without a cluster, and reports all errors at once.
 func (o Options) settings() (script.Settings, error) {
 	s := script.Settings{
 		Site: o.Site, ClusterDomain: strings.TrimSuffix(o.ClusterDomain, "."), TokenFile: o.TokenFile, TokenCommand: o.TokenCommand,
@@ -131,7 +132,7 @@ func (o Options) settings() (script.Settings, error) {
 	s.Taints, err = identity.ParseTaints(taints)
 	report("taint", err)
 
-	// The kubelet copies the name into a label, which is the tighter limit.
+	// The kubelet copies the name into a label, so the length limit of a label value applies.
 	require("node-name", o.NodeName == "" || isDNSName(o.NodeName) && len(o.NodeName) <= validation.LabelValueMaxLength,
 		"%q is not a lower-case DNS name of at most 63 characters", o.NodeName)
 	s.NodeIPs, err = parseAddresses(o.NodeIPs)
@@ -148,10 +149,10 @@ func (o Options) settings() (script.Settings, error) {
 	report("cluster-dns", err)
 	require("cluster-domain", o.ClusterDomain == "" || isDNSName(s.ClusterDomain), "%q is not a DNS name", o.ClusterDomain)
 
-	const notASource = "%q is neither an http(s) URL nor an absolute path on the machine"
-	require("mirror", o.Mirror == "" || isSource(s.Mirror), notASource, o.Mirror)
+	const notURLOrPath = "%q is neither an http(s) URL nor an absolute path on the machine"
+	require("mirror", o.Mirror == "" || isURLOrPath(s.Mirror), notURLOrPath, o.Mirror)
 	for _, archive := range o.ImageArchives {
-		require("image-archive", isSource(archive), notASource, archive)
+		require("image-archive", isURLOrPath(archive), notURLOrPath, archive)
 	}
 	require("registry-mirror", o.RegistryMirror == "" || isURL(o.RegistryMirror), "%q is not a URL such as https://registry.example:5000", o.RegistryMirror)
 	require("pause-image", o.PauseImage == "" || imageReference.MatchString(o.PauseImage), "%q is not the name of an image", o.PauseImage)
@@ -177,7 +178,7 @@ func parseAddresses(texts []string) ([]netip.Addr, error) {
 
 func isDNSName(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }
 
-func isSource(text string) bool { return strings.HasPrefix(text, "/") || isURL(text) }
+func isURLOrPath(text string) bool { return strings.HasPrefix(text, "/") || isURL(text) }
 
 func isURL(text string) bool {
 	u, err := url.Parse(text)

@@ -29,19 +29,20 @@ const (
 	readNodesRole = "mooring-bootstrap-read-nodes"
 	csrRoles      = "system:certificates.k8s.io:certificatesigningrequests:"
 
-	// An API server learns of a token through a watch, so it may refuse a good one for a moment.
-	patience     = 5 * time.Second
-	probeTimeout = 3 * time.Second
-	probePause   = 100 * time.Millisecond
+	// acceptTimeout is how long a new token is retried. The API server learns of it through a watch, so it may reject it at first.
+	acceptTimeout = 5 * time.Second
+	probeTimeout  = 3 * time.Second
+	probeInterval = 100 * time.Millisecond
+	revokeTimeout = 5 * time.Second
 )
 
-// ErrRefused means that the cluster does not take bootstrap tokens.
+// ErrRefused means that the cluster does not accept bootstrap tokens.
 var ErrRefused = errors.New("this cluster does not accept bootstrap tokens: one was made, tried and deleted again")
 
 // Token is a bootstrap token, in its usual form of an ID, a dot and a secret.
 type Token string
 
-// NewToken returns a random token, which is worth nothing until it is granted.
+// NewToken returns a random token, which is not valid until [Token.Grant] has stored it.
 func NewToken() (Token, error) {
 	token, err := bootstraputil.GenerateBootstrapToken()
 	return Token(token), err
@@ -53,7 +54,7 @@ func (t Token) SecretName() string {
 	return bootstraputil.BootstrapTokenSecretName(id)
 }
 
-// Grant stores the token, proves at one of the addresses that the cluster accepts it, and applies the RBAC.
+// Grant stores the token, verifies at one of the addresses that the cluster accepts it, and applies the RBAC.
 // If any of that fails, the token is deleted.
 func (t Token) Grant(ctx context.Context, client kubernetes.Interface, site string, expires time.Time, addresses ...*rest.Config) error {
 	id, secret, _ := strings.Cut(string(t), ".")
@@ -72,7 +73,7 @@ func (t Token) Grant(ctx context.Context, client kubernetes.Interface, site stri
 	if err != nil {
 		return fmt.Errorf("creating a bootstrap token: %w", err)
 	}
-	if err = t.try(ctx, bootstrapapi.BootstrapUserPrefix+id, addresses); err == nil {
+	if err = t.verify(ctx, bootstrapapi.BootstrapUserPrefix+id, addresses); err == nil {
 		err = applyRBAC(ctx, client)
 	}
 	if err != nil {
@@ -83,7 +84,7 @@ func (t Token) Grant(ctx context.Context, client kubernetes.Interface, site stri
 
 // Revoke deletes the token, even if ctx has ended.
 func (t Token) Revoke(ctx context.Context, client kubernetes.Interface) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), revokeTimeout)
 	defer cancel()
 	err := client.CoreV1().Secrets(metav1.NamespaceSystem).Delete(ctx, t.SecretName(), metav1.DeleteOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
@@ -92,11 +93,12 @@ func (t Token) Revoke(ctx context.Context, client kubernetes.Interface) error {
 	return nil
 }
 
-// try takes several addresses because the user's may be a gateway that knows no tokens, and the node's out of reach.
-func (t Token) try(ctx context.Context, user string, addresses []*rest.Config) error {
+// verify succeeds if the token authenticates as user at any of the addresses. One address is not enough: the
+// kubeconfig's may be a gateway that rejects bootstrap tokens, and the node's may be unreachable from here.
+func (t Token) verify(ctx context.Context, user string, addresses []*rest.Config) error {
 	var refused bool
-	var unanswered error
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(probePause) {
+	var lastErr error
+	for deadline := time.Now().Add(acceptTimeout); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(probeInterval) {
 		for _, address := range addresses {
 			switch seen, err := t.whoAmI(ctx, address); {
 			case seen == user:
@@ -104,14 +106,14 @@ func (t Token) try(ctx context.Context, user string, addresses []*rest.Config) e
 			case err == nil || apierrors.IsUnauthorized(err):
 				refused = true
 			default:
-				unanswered = err
+				lastErr = err
 			}
 		}
 	}
 	if refused && ctx.Err() == nil {
 		return ErrRefused
 	}
-	return fmt.Errorf("trying the new token: %w", errors.Join(ctx.Err(), unanswered))
+	return fmt.Errorf("trying the new token: %w", errors.Join(ctx.Err(), lastErr))
 }
 
 func (t Token) whoAmI(ctx context.Context, address *rest.Config) (string, error) {
@@ -131,7 +133,7 @@ func (t Token) whoAmI(ctx context.Context, address *rest.Config) (string, error)
 // applyRBAC never binds system:node, which would give every token the rights of all kubelets.
 func applyRBAC(ctx context.Context, client kubernetes.Interface) error {
 	options := metav1.ApplyOptions{FieldManager: api.ManagedByBootstrap, Force: true}
-	// Preflight looks whether the machine's name is taken, as kubeadm does.
+	// The script's preflight gets the Node to see whether its name is taken, as kubeadm does.
 	role := rbacapply.ClusterRole(readNodesRole).WithLabels(ownLabels()).
 		WithRules(rbacapply.PolicyRule().WithAPIGroups("").WithResources("nodes").WithVerbs("get"))
 	if _, err := client.RbacV1().ClusterRoles().Apply(ctx, role, options); err != nil {

@@ -1,4 +1,4 @@
-// Package cluster finds out from a cluster what a machine must know to join it.
+// Package cluster reads the settings that a machine needs in order to join a cluster.
 package cluster
 
 import (
@@ -17,31 +17,22 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
+	"github.com/mooring-dev/mooring/internal/plan"
+	"github.com/mooring-dev/mooring/internal/provider"
 )
 
-// Provider is who runs the control plane.
-type Provider string
-
-// The providers that matter to a joining node.
-const (
-	NoProvider Provider = ""
-	AKS        Provider = "AKS"
-	EKS        Provider = "EKS"
-	GKE        Provider = "GKE"
-)
-
-// Cluster answers questions, and writes nothing. A source that is absent leads on to the next; one that cannot be read is an error.
+// Cluster reads settings and writes nothing. If a setting's source does not exist, the next source is tried.
+// A source that exists but cannot be read is an error.
 type Cluster struct {
 	Client kubernetes.Interface
-	// Version is the API server's, with no vendor's suffix.
+	// Version is the API server's version, without a vendor suffix.
 	Version  *version.Version
-	Provider Provider
+	Provider provider.Name
 	// Roles are the coordinator's role rules, if it has published any.
 	Roles []config.RoleRule
 
@@ -49,7 +40,7 @@ type Cluster struct {
 	published state.State
 }
 
-// Open reads what every format needs. namespace is Mooring's.
+// Open reads the version, the provider, and the state that the coordinator has published in namespace.
 func Open(ctx context.Context, restConfig *rest.Config, namespace string) (*Cluster, error) {
 	client, err := kubernetes.NewForConfig(restConfig)
 	if err != nil {
@@ -67,35 +58,35 @@ func Open(ctx context.Context, restConfig *rest.Config, namespace string) (*Clus
 		return nil, fmt.Errorf("cannot tell who runs the control plane, and a wrong guess can get the Node deleted: %w", err)
 	}
 	published, err := c.configMap(ctx, namespace, api.StateName)
-	if err != nil || published[state.Key] == "" {
+	if err != nil || published.Data[state.Key] == "" {
 		return c, err
 	}
-	if c.published, err = state.Parse(published[state.Key]); err != nil {
+	if c.published, err = state.Parse(published.Data[state.Key]); err != nil {
 		return nil, err
 	}
 	if inEffect, _, err := config.Load(c.published.LastGoodConfig, c.published.Settings); err == nil {
-		c.Roles = inEffect.Roles // they only improve a message
+		c.Roles = inEffect.Roles // the rules are only quoted in an error, so a failure to load them is harmless
 	}
 	return c, nil
 }
 
-func (c *Cluster) detectProvider(ctx context.Context, gitVersion string) (Provider, error) {
+func (c *Cluster) detectProvider(ctx context.Context, gitVersion string) (provider.Name, error) {
 	switch {
 	case strings.Contains(gitVersion, "-eks-"):
-		return EKS, nil
+		return provider.EKS, nil
 	case strings.Contains(gitVersion, "-gke."):
-		return GKE, nil
+		return provider.GKE, nil
 	}
 	_, err := c.Client.CoreV1().ConfigMaps(metav1.NamespacePublic).Get(ctx, "aks-cluster-metadata", metav1.GetOptions{})
 	if !apierrors.IsNotFound(err) {
-		return AKS, err
+		return provider.AKS, err
 	}
 	// Older AKS clusters lack the ConfigMap.
-	nodes, err := c.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: "kubernetes.azure.com/cluster", Limit: 1})
+	nodes, err := c.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: provider.LabelAKSCluster, Limit: 1})
 	if err != nil || len(nodes.Items) == 0 {
-		return NoProvider, err
+		return "", err
 	}
-	return AKS, nil
+	return provider.AKS, nil
 }
 
 // Sites returns all Sites, and none if Mooring is not installed.
@@ -121,7 +112,7 @@ func (c *Cluster) APIServer(ctx context.Context, site *v1alpha1.Site) (state.API
 	if site.Spec.APIServer != "" {
 		return state.NewAPIServer(site.Spec.APIServer, state.SourceSite)
 	}
-	// An endpoint's address may be private, and may change under a kubelet that knows no other.
+	// Skip an address from the EndpointSlice: it may be private, and if it changes the kubelet has no other to try.
 	if known := c.published.APIServers; len(known) > 0 && known[0].Source != state.SourceEndpointSlice {
 		return known[0], nil
 	}
@@ -129,28 +120,22 @@ func (c *Cluster) APIServer(ctx context.Context, site *v1alpha1.Site) (state.API
 	if err != nil {
 		return state.APIServer{}, err
 	}
-	var addresses []string
-	if kubeconfig, err := clientcmd.Load([]byte(info["kubeconfig"])); err == nil {
-		for _, cluster := range kubeconfig.Clusters {
-			addresses = append(addresses, cluster.Server)
-		}
-	}
-	for _, address := range append(addresses, c.config.Host) {
-		server, err := state.NewAPIServer(address, state.SourceClusterInfo)
-		if ip, isIP := server.IP(); err == nil && server.Host() != "localhost" && (!isIP || ip.IsGlobalUnicast()) {
+	own, _ := state.NewAPIServer(c.config.Host, state.SourceClusterInfo) // zero if invalid
+	for _, server := range []state.APIServer{plan.AddressFrom(info, state.SourceClusterInfo), own} {
+		if ip, isIP := server.IP(); server.URL != "" && server.Host() != "localhost" && (!isIP || ip.IsGlobalUnicast()) {
 			return server, nil
 		}
 	}
 	return state.APIServer{}, errors.New("the cluster names no API address that another machine could use: pass --api-server")
 }
 
-// CA returns the bundle that verifies the API server. The kubeconfig's comes last, as it may be a gateway's.
+// CA returns the bundle that verifies the API server. The kubeconfig's CA is the last choice, because it may belong to a gateway.
 func (c *Cluster) CA(ctx context.Context) (string, error) {
 	published, err := c.configMap(ctx, metav1.NamespacePublic, "kube-root-ca.crt")
 	if err != nil {
 		return "", err
 	}
-	if ca := cmp.Or(published[corev1.ServiceAccountRootCAKey], string(c.config.CAData)); ca != "" {
+	if ca := cmp.Or(published.Data[corev1.ServiceAccountRootCAKey], string(c.config.CAData)); ca != "" {
 		return ca, nil
 	}
 	if c.config.CAFile == "" {
@@ -160,14 +145,14 @@ func (c *Cluster) CA(ctx context.Context) (string, error) {
 	return string(ca), err
 }
 
-// configMap returns no data for a ConfigMap that does not exist.
-func (c *Cluster) configMap(ctx context.Context, namespace, name string) (map[string]string, error) {
+// configMap returns an empty ConfigMap if the named one does not exist.
+func (c *Cluster) configMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error) {
 	found, err := c.Client.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, nil
+		return &corev1.ConfigMap{}, nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading ConfigMap %s/%s: %w", namespace, name, err)
 	}
-	return found.Data, nil
+	return found, nil
 }

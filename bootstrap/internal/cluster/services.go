@@ -30,13 +30,13 @@ func (c *Cluster) ServiceAddress(ctx context.Context) (netip.AddrPort, error) {
 	return netip.AddrPortFrom(ip, uint16(service.Spec.Ports[0].Port)), nil
 }
 
-// ServiceRanges returns the ranges of ClusterIPs, or none if the cluster does not tell.
+// ServiceRanges returns the ranges of ClusterIPs, or none if the cluster does not reveal them.
 func (c *Cluster) ServiceRanges(ctx context.Context) ([]netip.Prefix, error) {
 	var cidrs []string
 	list, err := c.Client.NetworkingV1().ServiceCIDRs().List(ctx, metav1.ListOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		cidrs = c.rangesFromRefusal(ctx)
+		cidrs = c.rangesFromDryRun(ctx)
 	case err != nil:
 		return nil, fmt.Errorf("listing the Service ranges: %w", err)
 	default:
@@ -53,8 +53,9 @@ func (c *Cluster) ServiceRanges(ctx context.Context) ([]netip.Prefix, error) {
 	return ranges, nil
 }
 
-// Before 1.33 the range is named only in the refusal of an address outside it, here in a dry run.
-func (c *Cluster) rangesFromRefusal(ctx context.Context) (cidrs []string) {
+// rangesFromDryRun is for Kubernetes before 1.33, which has no ServiceCIDR API. There the range appears
+// only in the error for a Service whose ClusterIP is outside it.
+func (c *Cluster) rangesFromDryRun(ctx context.Context) (cidrs []string) {
 	for _, outside := range []string{"192.0.2.1", "2001:db8::1"} {
 		_, err := c.Client.CoreV1().Services(metav1.NamespaceDefault).Create(ctx, &corev1.Service{
 			ObjectMeta: metav1.ObjectMeta{GenerateName: "mooring-"},
@@ -92,17 +93,17 @@ func (c *Cluster) DNSAddresses(ctx context.Context) ([]netip.Addr, error) {
 	return addresses, nil
 }
 
-// Domain returns the cluster's DNS domain as kubeadm or CoreDNS has it, and otherwise the usual one.
+// Domain returns the cluster's DNS domain from kubeadm's or CoreDNS's config, or else cluster.local.
 func (c *Cluster) Domain(ctx context.Context) (string, error) {
 	for _, source := range []struct {
 		name, key string
 		pattern   *regexp.Regexp
 	}{{"kubelet-config", "kubelet", kubeletDomain}, {"coredns", "Corefile", corefileDomain}} {
-		data, err := c.configMap(ctx, metav1.NamespaceSystem, source.name)
+		cm, err := c.configMap(ctx, metav1.NamespaceSystem, source.name)
 		if err != nil {
 			return "", fmt.Errorf("looking for the cluster's domain, which --cluster-domain can name: %w", err)
 		}
-		if match := source.pattern.FindStringSubmatch(data[source.key]); match != nil {
+		if match := source.pattern.FindStringSubmatch(cm.Data[source.key]); match != nil {
 			return match[1], nil
 		}
 	}

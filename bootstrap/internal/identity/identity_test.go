@@ -25,10 +25,10 @@ func site(t *testing.T, name, spec string) v1alpha1.Site {
 func TestPlace(t *testing.T) {
 	const inRange = "nodeCIDRs: [10.20.0.0/16]"
 	for name, c := range map[string]struct {
-		spec, rival, labels, address string
+		spec, other, labels, address string
 		aks                          bool
 		roles                        []config.RoleRule
-		// want is the labels and the rivals' ranges, and refusal a part of the error.
+		// want is the labels and the overlapping Sites' ranges, and refusal a part of the error.
 		want, refusal string
 	}{
 		"a selector becomes labels": {
@@ -43,25 +43,30 @@ func TestPlace(t *testing.T) {
 		"a selector on a guarded key":     {spec: "nodeSelector: {matchLabels: {node-restriction.kubernetes.io/x: a}}", refusal: "a kubelet refuses"},
 		"an address outside":              {spec: inRange, address: "10.21.0.1", refusal: "outside its nodeCIDRs"},
 
-		"AKS's label beats the user's": {spec: inRange, aks: true, labels: "kubernetes.azure.com/managed=true", want: "kubernetes.azure.com/managed=false map[]"},
-		"never AKS's cluster label":    {spec: inRange, aks: true, labels: "kubernetes.azure.com/cluster=", refusal: "AKS's own"},
-		"nor through a selector":       {spec: "nodeSelector: {matchLabels: {kubernetes.azure.com/cluster: x}}", refusal: "AKS's own"},
-		"a kubelet's own keys":         {spec: inRange, labels: "topology.kubernetes.io/zone=a,node.kubernetes.io/x=", want: "node.kubernetes.io/x=,topology.kubernetes.io/zone=a map[]"},
-		"a reserved key":               {spec: inRange, labels: "x.k8s.io/y=z", refusal: "a kubelet refuses"},
-		"Mooring's key":                {spec: inRange, labels: "mooring.dev/site=x", refusal: "Mooring's to set"},
-		"a role shows a rule":          {spec: inRange, labels: "node-role.kubernetes.io/gpu=", refusal: "roles:\n    - fromLabel: nodeGroup"},
+		"AKS's label beats the user's":      {spec: inRange, aks: true, labels: "kubernetes.azure.com/managed=true", want: "kubernetes.azure.com/managed=false map[]"},
+		"never AKS's cluster label":         {spec: inRange, aks: true, labels: "kubernetes.azure.com/cluster=", refusal: "AKS's own"},
+		"nor through a selector":            {spec: "nodeSelector: {matchLabels: {kubernetes.azure.com/cluster: x}}", refusal: "AKS's own"},
+		"nor AKS's other marker":            {spec: inRange, labels: "kubernetes.azure.com/managedby=x", refusal: "AKS's own"},
+		"nor GKE's":                         {spec: inRange, labels: "cloud.google.com/gke-nodepool=x", refusal: "GKE's own"},
+		"nor EKS Auto Mode's":               {spec: inRange, labels: "eks.amazonaws.com/compute-type=auto", refusal: "EKS's own"},
+		"nor Fargate's, through a selector": {spec: "nodeSelector: {matchLabels: {eks.amazonaws.com/compute-type: fargate}}", refusal: "EKS's own"},
+		"an EKS hybrid node":                {spec: inRange, labels: "eks.amazonaws.com/compute-type=hybrid", want: "eks.amazonaws.com/compute-type=hybrid map[]"},
+		"a kubelet's own keys":              {spec: inRange, labels: "topology.kubernetes.io/zone=a,node.kubernetes.io/x=", want: "node.kubernetes.io/x=,topology.kubernetes.io/zone=a map[]"},
+		"a reserved key":                    {spec: inRange, labels: "x.k8s.io/y=z", refusal: "a kubelet refuses"},
+		"Mooring's key":                     {spec: inRange, labels: "mooring.dev/site=x", refusal: "Mooring's to set"},
+		"a role shows a rule":               {spec: inRange, labels: "node-role.kubernetes.io/gpu=", refusal: "roles:\n    - fromLabel: nodeGroup"},
 		"a role shows the rule in effect": {
 			spec: inRange, labels: "node-role.kubernetes.io/gpu=", refusal: "--label pool=gpu",
 			roles: []config.RoleRule{{FromLabel: "tier", Allow: []string{"web"}}, {FromLabel: "pool"}},
 		},
 
-		"a rival by label":         {spec: inRange, rival: "priority: 1, nodeSelector: {matchLabels: {a: b}}", labels: "a=b", refusal: "would land in Site rival"},
-		"a rival around the range": {spec: inRange, rival: "priority: 1, nodeCIDRs: [10.0.0.0/8]", refusal: "would land in Site rival"},
-		"a rival at the address":   {spec: inRange, rival: "priority: 1, nodeCIDRs: [10.20.5.0/24]", address: "10.20.5.9", refusal: "would land in Site rival"},
-		"a rival left to preflight": {
-			spec: inRange, rival: "priority: 1, nodeCIDRs: [10.20.5.0/24, 10.30.0.0/16]", want: " map[rival:[10.20.5.0/24]]",
+		"another Site by label":         {spec: inRange, other: "priority: 1, nodeSelector: {matchLabels: {a: b}}", labels: "a=b", refusal: "would land in Site other"},
+		"another Site around the range": {spec: inRange, other: "priority: 1, nodeCIDRs: [10.0.0.0/8]", refusal: "would land in Site other"},
+		"another Site at the address":   {spec: inRange, other: "priority: 1, nodeCIDRs: [10.20.5.0/24]", address: "10.20.5.9", refusal: "would land in Site other"},
+		"another Site left to preflight": {
+			spec: inRange, other: "priority: 1, nodeCIDRs: [10.20.5.0/24, 10.30.0.0/16]", want: " map[other:[10.20.5.0/24]]",
 		},
-		"a rival of lower rank": {spec: inRange, rival: "priority: -1, " + inRange, want: " map[]"},
+		"another Site of lower rank": {spec: inRange, other: "priority: -1, " + inRange, want: " map[]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			target := site(t, "factory", c.spec)
@@ -69,7 +74,7 @@ func TestPlace(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			r := Request{Site: &target, Sites: []v1alpha1.Site{target, site(t, "rival", c.rival)}, Labels: labels, OnAKS: c.aks, Roles: c.roles}
+			r := Request{Site: &target, Sites: []v1alpha1.Site{target, site(t, "other", c.other)}, Labels: labels, OnAKS: c.aks, Roles: c.roles}
 			if c.address != "" {
 				r.Addresses = []netip.Addr{netip.MustParseAddr(c.address)}
 			}
@@ -78,7 +83,7 @@ func TestPlace(t *testing.T) {
 				if err == nil || !strings.Contains(err.Error(), c.refusal) {
 					t.Errorf("got %v, want %q", err, c.refusal)
 				}
-			} else if got := fmt.Sprint(p.Labels, " ", p.Rivals); err != nil || got != c.want {
+			} else if got := fmt.Sprint(p.Labels, " ", p.OverlappingSites); err != nil || got != c.want {
 				t.Errorf("got %q, %v; want %q", got, err, c.want)
 			}
 		})

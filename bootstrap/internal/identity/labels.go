@@ -1,4 +1,4 @@
-// Package identity works out the labels and taints with which a node must register to land in its Site. It does no I/O.
+// Package identity computes the labels and taints that a node must register with in order to match its Site. It does no I/O.
 package identity
 
 import (
@@ -14,9 +14,10 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/config"
+	"github.com/mooring-dev/mooring/internal/provider"
 )
 
-// ParseLabels reads KEY=VALUE arguments. One may hold several, with commas between, as the kubelet's own flag does.
+// ParseLabels reads KEY=VALUE arguments. An argument may hold several pairs separated by commas, like the kubelet's --node-labels.
 func ParseLabels(arguments []string) (labels.Set, error) {
 	set := labels.Set{}
 	for _, pair := range splitAll(arguments) {
@@ -82,13 +83,14 @@ func checkPair(key, value string) error {
 	return nil
 }
 
-// checkSettable says why a kubelet must not register a label, if it must not.
-func checkSettable(key string, rules []config.RoleRule) error {
+// checkSettable returns an error if a joining kubelet must not register with this label.
+func checkSettable(key, value string, rules []config.RoleRule) error {
+	owner, reserved := provider.Reserved(key, value)
 	switch role, isRole := strings.CutPrefix(key, api.RolePrefix); {
 	case isRole:
 		return roleError(role, rules)
-	case key == aksCluster || key == aksManagedBy:
-		return fmt.Errorf("%s marks a node as AKS's own: AKS would send its DaemonSets there, and Mooring would not serve it", key)
+	case reserved:
+		return fmt.Errorf("%s=%s marks a node as %s's own: %[3]s would treat it as one that it manages, and Mooring would run no proxy there", key, value, owner)
 	case inDomain(key, "mooring.dev"):
 		return fmt.Errorf("%s is Mooring's to set", key)
 	case (inDomain(key, "kubernetes.io") || inDomain(key, "k8s.io")) && !kubelet.IsKubeletLabel(key):
@@ -97,6 +99,7 @@ func checkSettable(key string, rules []config.RoleRule) error {
 	return nil
 }
 
+// roleError explains how to get a role through a config rule, since a kubelet cannot set a role label itself.
 func roleError(role string, rules []config.RoleRule) error {
 	refusal := "a kubelet refuses to start with " + api.RolePrefix + role
 	if slices.Contains(config.Default().ProtectedRoles, role) {
@@ -104,7 +107,7 @@ func roleError(role string, rules []config.RoleRule) error {
 	}
 	source := ""
 	for _, rule := range rules {
-		if rule.Selector == nil && (rule.Allow == nil || slices.Contains(rule.Allow, role)) && rule.FromLabel != "" && checkSettable(rule.FromLabel, nil) == nil {
+		if rule.Selector == nil && (rule.Allow == nil || slices.Contains(rule.Allow, role)) && rule.FromLabel != "" && checkSettable(rule.FromLabel, role, nil) == nil {
 			source = cmp.Or(source, rule.FromLabel)
 		}
 	}

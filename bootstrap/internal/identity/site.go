@@ -14,16 +14,10 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
+	"github.com/mooring-dev/mooring/internal/provider"
 )
 
-const (
-	aksCluster   = "kubernetes.azure.com/cluster"
-	aksManagedBy = "kubernetes.azure.com/managedby"
-	// Unless this is false, AKS's cloud controller deletes the Node whenever it is not Ready.
-	aksManaged = "kubernetes.azure.com/managed"
-)
-
-// machineLabels follow from the machine, so no script can choose them.
+// machineLabels describe the machine itself, so the script cannot choose their values.
 var machineLabels = []string{corev1.LabelArchStable, corev1.LabelHostname, api.LabelCloud}
 
 // Request is what the user asked for, and what is known of the cluster.
@@ -39,48 +33,50 @@ type Request struct {
 	Addresses []netip.Addr
 }
 
-// Placement is how the node gets into its Site.
+// Placement holds what makes the node match its Site.
 type Placement struct {
 	Labels labels.Set
-	// Ranges are the Site's own, and Rivals the ranges within which other Sites would win the node.
+	// Ranges are the Site's nodeCIDRs.
 	Ranges []netip.Prefix
-	Rivals map[string][]netip.Prefix
+	// OverlappingSites maps each Site of higher rank to the ranges in which it would take the node.
+	OverlappingSites map[string][]netip.Prefix
 	// Notes say what was overridden, and what cannot be checked in advance.
 	Notes []string
 }
 
 // Place adds the labels that the provider and the Site need. It fails if the node would not end up in the Site.
 func Place(r Request) (Placement, error) {
-	p := Placement{Labels: labels.Merge(r.Labels, nil), Rivals: map[string][]netip.Prefix{}}
+	p := Placement{Labels: labels.Merge(r.Labels, nil), OverlappingSites: map[string][]netip.Prefix{}}
 	for _, key := range slices.Sorted(maps.Keys(r.Labels)) {
-		if err := checkSettable(key, r.Roles); err != nil {
+		if err := checkSettable(key, r.Labels[key], r.Roles); err != nil {
 			return Placement{}, fmt.Errorf("--label: %w", err)
 		}
 	}
 	if r.OnAKS {
-		if value, given := p.Labels[aksManaged]; given && value != "false" {
-			p.Notes = append(p.Notes, fmt.Sprintf("%s=%s was replaced by false, without which AKS deletes the Node.", aksManaged, value))
+		if value, given := p.Labels[provider.LabelAKSManaged]; given && value != "false" {
+			p.Notes = append(p.Notes, fmt.Sprintf("%s=%s was replaced by false, without which AKS deletes the Node.", provider.LabelAKSManaged, value))
 		}
-		p.Labels[aksManaged] = "false"
+		p.Labels[provider.LabelAKSManaged] = "false"
 	}
 	known := labels.Set{corev1.LabelOSStable: "linux"}
 	if r.Name != "" {
 		known[corev1.LabelHostname] = r.Name
 	}
-	if err := p.satisfy(r, known); err != nil {
+	if err := p.matchSite(r, known); err != nil {
 		return Placement{}, fmt.Errorf("the node cannot match Site %s: %w", r.Site.Name, err)
 	}
-	return p, p.checkRivals(r, labels.Merge(p.Labels, known))
+	return p, p.checkOverlaps(r, labels.Merge(p.Labels, known))
 }
 
-// satisfy also adds to known what it has to assume of the machine.
-func (p *Placement) satisfy(r Request, known labels.Set) error {
+// matchSite adds the labels that the Site's selector needs. If the selector needs one of the
+// machineLabels, it assumes that the machine has it, and adds it to known.
+func (p *Placement) matchSite(r Request, known labels.Set) error {
 	if _, err := r.Site.Spec.Matcher(); err != nil {
 		return err
 	}
 	p.Ranges, _ = v1alpha1.ParseCIDRs(r.Site.Spec.NodeCIDRs) // Matcher has checked both
 	selector, _ := metav1.LabelSelectorAsSelector(r.Site.Spec.NodeSelector.LabelSelector())
-	if len(p.Ranges) > 0 && len(r.Addresses) > 0 && !holdsAny(p.Ranges, r.Addresses) {
+	if len(p.Ranges) > 0 && len(r.Addresses) > 0 && !containsAny(p.Ranges, r.Addresses) {
 		return fmt.Errorf("--node-ip %v is outside its nodeCIDRs %v", r.Addresses, p.Ranges)
 	}
 	requirements, _ := selector.Requirements()
@@ -100,7 +96,7 @@ func (p *Placement) satisfy(r Request, known labels.Set) error {
 			known[key] = value
 			p.Notes = append(p.Notes, fmt.Sprintf("Site %s needs %s, which depends on the machine.", r.Site.Name, &requirement))
 		default:
-			if err := checkSettable(key, r.Roles); err != nil {
+			if err := checkSettable(key, value, r.Roles); err != nil {
 				return fmt.Errorf("it needs %s, but %w", &requirement, err)
 			}
 			p.Labels[key] = value
@@ -125,32 +121,34 @@ func valueFor(key string, requirements labels.Requirements) (string, bool) {
 	return "", false
 }
 
-func (p *Placement) checkRivals(r Request, nodeLabels labels.Set) error {
-	for _, rival := range r.Sites {
-		if _, invalid := rival.Spec.Matcher(); invalid != nil || rival.DeletionTimestamp != nil || v1alpha1.CompareRank(&rival, r.Site) >= 0 {
+// checkOverlaps fails if a Site of higher rank is certain to take the node, and records those that might.
+func (p *Placement) checkOverlaps(r Request, nodeLabels labels.Set) error {
+	for _, other := range r.Sites {
+		if _, invalid := other.Spec.Matcher(); invalid != nil || other.DeletionTimestamp != nil || v1alpha1.CompareRank(&other, r.Site) >= 0 {
 			continue
 		}
-		ranges, _ := v1alpha1.ParseCIDRs(rival.Spec.NodeCIDRs)
-		if selector, _ := metav1.LabelSelectorAsSelector(rival.Spec.NodeSelector.LabelSelector()); !selector.Matches(nodeLabels) {
+		ranges, _ := v1alpha1.ParseCIDRs(other.Spec.NodeCIDRs)
+		if selector, _ := metav1.LabelSelectorAsSelector(other.Spec.NodeSelector.LabelSelector()); !selector.Matches(nodeLabels) {
 			continue
 		}
-		if len(ranges) == 0 || holdsAny(ranges, r.Addresses) || len(p.Ranges) > 0 && covers(ranges, p.Ranges) {
-			return fmt.Errorf("this node would land in Site %s, which outranks %s: raise the priority of %[2]s, or give the node labels or an address that %[1]s does not match", rival.Name, r.Site.Name)
+		if len(ranges) == 0 || containsAny(ranges, r.Addresses) || len(p.Ranges) > 0 && covers(ranges, p.Ranges) {
+			return fmt.Errorf("this node would land in Site %s, which outranks %s: raise the priority of %[2]s, or give the node labels or an address that %[1]s does not match", other.Name, r.Site.Name)
 		}
-		// Only the machine knows its address, so its preflight has the last word.
+		// The node's address is not known yet, so the script's preflight check compares it with these ranges.
 		for _, theirs := range ranges {
 			if len(r.Addresses) == 0 && (len(p.Ranges) == 0 || slices.ContainsFunc(p.Ranges, theirs.Overlaps)) {
-				p.Rivals[rival.Name] = append(p.Rivals[rival.Name], theirs)
+				p.OverlappingSites[other.Name] = append(p.OverlappingSites[other.Name], theirs)
 			}
 		}
 	}
 	return nil
 }
 
-func holdsAny(ranges []netip.Prefix, addresses []netip.Addr) bool {
+func containsAny(ranges []netip.Prefix, addresses []netip.Addr) bool {
 	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return slices.ContainsFunc(addresses, r.Contains) })
 }
 
+// covers reports whether every inner range lies within an outer one.
 func covers(outer, inner []netip.Prefix) bool {
 	for _, in := range inner {
 		if !slices.ContainsFunc(outer, func(out netip.Prefix) bool { return out.Bits() <= in.Bits() && out.Contains(in.Addr()) }) {

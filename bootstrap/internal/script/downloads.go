@@ -7,15 +7,15 @@ import (
 	"strings"
 )
 
-// The pinned releases, by their upstream address. The static containerd runs whatever the machine's C library.
+// These are the upstream addresses of the pinned releases. The static containerd build works with any C library.
 const (
 	containerdPath = "github.com/containerd/containerd/releases/download/v2.2.1/containerd-static-2.2.1-linux-ARCH.tar.gz"
 	runcPath       = "github.com/opencontainers/runc/releases/download/v1.3.4/runc.ARCH"
 	cniPath        = "github.com/containernetworking/plugins/releases/download/v1.8.0/cni-plugins-linux-ARCH-v1.8.0.tgz"
 )
 
-// The kubelet has no pin, because its version follows the cluster's.
-var pinned = map[string]string{
+// pinnedChecksums holds the SHA-256 of each download but the kubelet, whose version follows the cluster's.
+var pinnedChecksums = map[string]string{
 	ForArch(containerdPath, "amd64"): "af3e82bac6abed58d45956c653244aa2be583359a9753614278ef652012f2883",
 	ForArch(containerdPath, "arm64"): "6b3b011ee388638eace05ac3be0eb32dfb4a43086695c29d06e997febd336f2e",
 	ForArch(runcPath, "amd64"):       "5966ca40b6187b30e33bfc299c5f1fe72e8c1aa01cf3fefdadf391668f47f103",
@@ -39,8 +39,8 @@ func Downloads(kubeletVersion string) map[string]string {
 // ForArch fills in the architecture of a download's path.
 func ForArch(path, arch string) string { return strings.ReplaceAll(path, "ARCH", arch) }
 
-// ParseChecksums reads what sha256sum prints in a mirror's root. It keeps the lines for this script's downloads,
-// since a mirror may hold much else.
+// ParseChecksums reads what sha256sum prints in a mirror's root. It keeps only the lines for this script's
+// downloads, because a mirror may hold many other files.
 func ParseChecksums(text, kubeletVersion string) (map[string]string, error) {
 	wanted := map[string]bool{}
 	for _, path := range Downloads(kubeletVersion) {
@@ -66,7 +66,7 @@ func ParseChecksums(text, kubeletVersion string) (map[string]string, error) {
 }
 
 func (s Settings) checksums() map[string]string {
-	sums := maps.Clone(pinned)
+	sums := maps.Clone(pinnedChecksums)
 	maps.Copy(sums, s.Checksums)
 	return sums
 }

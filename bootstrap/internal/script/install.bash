@@ -54,7 +54,7 @@ download_missing() {
 }
 
 # unpack DOWNLOAD FOLDER LAST: installs those of an archive's programs that the folder lacks.
-# LAST goes in last, because a later run takes it to mean that all are there.
+# LAST is installed last, because a later run assumes that all programs are there if LAST is.
 unpack() {
   local dir=$STATE/downloads/$1.d file last=''
   [ -e "$STATE/downloads/$1" ] || return 0
@@ -101,7 +101,7 @@ install_runtime() {
   local archive pin=()
   step "Setting up containerd"
   if [ -e "$STATE/downloads/runc" ]; then put /usr/local/sbin/runc 755 <"$STATE/downloads/runc"; fi
-  if [ -e "$STATE/downloads/containerd" ]; then claim /var/lib/containerd /run/containerd /opt/containerd; fi
+  if [ -e "$STATE/downloads/containerd" ]; then record_trees /var/lib/containerd /run/containerd /opt/containerd; fi
   unpack containerd /usr/local/bin containerd
   if recorded file "$CONTAINERD_CONF" || { recorded file /usr/local/bin/containerd && [ ! -e "$CONTAINERD_CONF" ]; }; then
     containerd_config | put "$CONTAINERD_CONF" 644 containerd
@@ -147,8 +147,8 @@ kubelet_config() {
 
 install_kubelet() {
   step "Setting up the kubelet"
-  claim /var/lib/kubelet /var/log/{pods,containers} /var/lib/cni /usr/libexec/kubernetes "$KUBELET_CONF"
-  claim /var/lib/kubelet/{pki,pods,plugins,plugins_registry,pod-resources,device-plugins,checkpoints,{cpu,memory,dra}_manager_state}
+  record_trees /var/lib/kubelet /var/log/{pods,containers} /var/lib/cni /usr/libexec/kubernetes "$KUBELET_CONF"
+  record_trees /var/lib/kubelet/{pki,pods,plugins,plugins_registry,pod-resources,device-plugins,checkpoints,{cpu,memory,dra}_manager_state}
   if [ -e "$STATE/downloads/kubelet" ]; then put "$KUBELET" 755 kubelet <"$STATE/downloads/kubelet"; fi
   echo "$KUBELET_VERSION" >"$STATE/kubelet-version"
   echo "$NODE_NAME" >"$STATE/node-name"
@@ -162,7 +162,7 @@ Description=kubelet
 [Install]
 WantedBy=multi-user.target
 UNIT
-  # A drop-in that sorts last also wins over those of a kubelet package.
+  # This drop-in sorts last, so that it overrides those of a kubelet package.
   put "$UNITS/kubelet.service.d/zz-mooring.conf" 644 kubelet <<UNIT
 [Unit]
 Wants=network-online.target containerd.service

@@ -6,37 +6,37 @@ kubeconfig() {
     "users: [{name: kubelet, user: $1}]"
 }
 
-# The kubelet writes this file too, but leaves out the name to verify the server by.
+# The kubelet would write this file itself, but without tls-server-name.
 put_node_kubeconfig() { kubeconfig "{client-certificate: $CLIENT_CERT, client-key: $CLIENT_CERT}" | put "$KUBELET_CONF" 600 "$@"; }
 
-# await WHAT TEST: the test sets WHY when it fails. All waits share one deadline.
+# await WHAT TEST: repeats the function TEST until it succeeds. TEST sets WHY when it fails. All waits share one deadline.
 await() {
-  local told=$SECONDS
+  local reported=$SECONDS
   step "Waiting for $1"
   until WHY='' && "$2"; do
     ((SECONDS < DEADLINE)) || die "gave up after $TIMEOUT seconds: $WHY"
-    if ((SECONDS - told >= 15)); then told=$SECONDS && say "    not yet: $WHY"; fi
+    if ((SECONDS - reported >= 15)); then reported=$SECONDS && say "    not yet: $WHY"; fi
     sleep 1
   done
 }
 
-kubelet_trouble() { journalctl --unit kubelet --lines 200 --output cat 2>/dev/null | grep -E '^[EF]' | tail -n 1 | cut -c -300 || true; }
+last_kubelet_error() { journalctl --unit kubelet --lines 200 --output cat 2>/dev/null | grep -E '^[EF]' | tail -n 1 | cut -c -300 || true; }
 
 has_certificate() {
   [ ! -r "$CLIENT_CERT" ] || return 0
-  WHY="the kubelet has no certificate; see 'kubectl get csr' and 'journalctl -u kubelet'. $(kubelet_trouble)"
+  WHY="the kubelet has no certificate; see 'kubectl get csr' and 'journalctl -u kubelet'. $(last_kubelet_error)"
   return 1
 }
 
 is_registered() {
   if get_node node && [ "$(field bootID)" = "$(cat /proc/sys/kernel/random/boot_id)" ] && kubelet_is_healthy; then return; fi
-  WHY="the kubelet has not registered $NODE_NAME; see 'journalctl -u kubelet'. $(kubelet_trouble)"
+  WHY="the kubelet has not registered $NODE_NAME; see 'journalctl -u kubelet'. $(last_kubelet_error)"
   return 1
 }
 
 kubelet_is_healthy() { curl -q --fail --silent --noproxy '*' --max-time 3 --output /dev/null http://127.0.0.1:10248/healthz; }
 
-# Rules that a dead proxy left behind answer too, so the agent must also have seen a live one.
+# A ClusterIP also answers through the rules that a dead proxy left behind, so the agent must report a live proxy too.
 services_work() {
   local site
   if ! get_node node; then
@@ -51,14 +51,14 @@ services_work() {
   [ -z "$WHY" ]
 }
 
-# Takes the token out of the script's own file, if it has one.
-forget_token() {
+# Deletes the kubelet's copy of the token, and removes the token from the script's own file.
+erase_token() {
   local text
   rm -rf "$TOKEN_DIR"
-  if [ -n "$OWN_TOKEN" ] && [ -f "$SELF" ] && ! $KEEP_TOKEN; then
+  if [ -n "$EMBEDDED_TOKEN" ] && [ -f "$SELF" ] && ! $KEEP_TOKEN; then
     text=$(<"$SELF")
     if [ -w "$SELF" ]; then
-      printf '%s\n' "${text//"$OWN_TOKEN"/}" >"$SELF"
+      printf '%s\n' "${text//"$EMBEDDED_TOKEN"/}" >"$SELF"
       say "    The token has been taken out of $SELF."
     else
       say "    warning: $SELF holds the token, and cannot be written. Delete it."
@@ -73,7 +73,7 @@ join_cluster() {
   else
     token_is_well_formed || die "there is no bootstrap token to join with"
     systemctl stop kubelet 2>/dev/null || true
-    rm -f "$CLIENT_CERT" # the cluster has refused it, and the kubelet would go on offering it
+    rm -f "$CLIENT_CERT" # the cluster has rejected this certificate, and the kubelet would keep using it
     (umask 077 && mkdir -p "$TOKEN_DIR" && kubeconfig "{token: \"$TOKEN\"}" >"$TOKEN_DIR/kubeconfig")
     put_node_kubeconfig
     touch "$STATE/label-node"
@@ -81,7 +81,7 @@ join_cluster() {
   start_unit kubelet
   await "the kubelet's certificate" has_certificate
   put_node_kubeconfig
-  forget_token
+  erase_token
   await "the node to register" is_registered
 
   # A kubelet sets its labels only on a Node that it creates, and this machine may be coming back to its old one.

@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// fixedKubeletConfig lets in only callers whom the API server vouches for.
+// fixedKubeletConfig turns off anonymous access, and has the API server authorize every request to the kubelet.
 const fixedKubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication:

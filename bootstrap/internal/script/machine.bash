@@ -1,6 +1,6 @@
 STATE=/var/lib/mooring-bootstrap
-# Lists what this script made, so that reset removes that and nothing else.
-LEDGER=$STATE/ledger
+# This file lists what the script created, so that reset removes that and nothing else.
+INSTALL_RECORD=$STATE/ledger
 # /run is in memory, so the kubelet's copy of the token never reaches a disk.
 TOKEN_DIR=/run/mooring-bootstrap
 KUBELET_CONF=/etc/kubernetes/kubelet.conf
@@ -16,9 +16,9 @@ have() { command -v "$1" >/dev/null; }
 saved() { cat "$STATE/$1" 2>/dev/null || true; }
 skipped() { [[ ,$SKIP, == *",$1,"* ]]; }
 
-# An entry goes in before the thing is made, so that an interruption loses track of nothing.
-recorded() { grep -qxF -- "$1 $2" "$LEDGER" 2>/dev/null; }
-record() { recorded "$@" || printf '%s %s\n' "$@" >>"$LEDGER"; }
+# Callers record a path before they create it, so that reset still finds it after an interruption.
+recorded() { grep -qxF -- "$1 $2" "$INSTALL_RECORD" 2>/dev/null; }
+record() { recorded "$@" || printf '%s %s\n' "$@" >>"$INSTALL_RECORD"; }
 
 make_dir() {
   [ ! -d "$1" ] || return 0
@@ -27,13 +27,13 @@ make_dir() {
   mkdir "$1"
 }
 
-# Claims paths that the kubelet or containerd will fill, unless they are someone else's already.
-claim() {
+# Records folders that the kubelet or containerd will fill, so that reset deletes them. A path that already exists is left out.
+record_trees() {
   local path
   for path; do [ -e "$path" ] || record tree "$path"; done
 }
 
-# put PATH MODE [UNIT]: writes standard input to PATH in one step. If that changes it, UNIT is due a restart.
+# put PATH MODE [UNIT]: writes standard input to PATH atomically. If the content changes, UNIT is marked for a restart.
 put() {
   local path=$1 new=$1.mooring-new
   make_dir "$(dirname "$path")"
@@ -53,7 +53,7 @@ put() {
 }
 
 start_unit() {
-  # Only when due, since a reload can cost running containers their GPUs.
+  # Reload only if something changed, because a daemon-reload can take the GPUs away from running containers.
   if [ -e "$STATE/restart-$1" ]; then systemctl daemon-reload; fi
   if ! systemctl is-enabled --quiet "$1"; then
     record enabled "$1"
@@ -65,8 +65,8 @@ start_unit() {
 
 has_unit() { systemctl cat "$1" >/dev/null 2>&1; }
 
-# request CREDENTIAL ADDRESS PATH [CURL_ARG]...: sets CODE, and REPLY to the headers and body or to curl's complaint.
-# The token goes through a pipe, where no process list shows it.
+# request CREDENTIAL ADDRESS PATH [CURL_ARG]...: sets CODE, and REPLY to the headers and body or to curl's error.
+# The token is passed through a pipe, so that it does not show in the process list.
 request() {
   local options=(--silent --show-error --include --noproxy '*' --max-time 10 --connect-timeout 3) config=''
   options+=(--cacert "$SCRATCH/ca.crt" --capath "$SCRATCH") # the cluster's CA, and none of the system's
@@ -104,7 +104,7 @@ in_ranges() {
   return 1
 }
 
-# Prefers an address in the Site, then the one that leads to the cluster.
+# Sets NODE_IP to an address in the Site's ranges, or else to the source address of the route to the API server.
 choose_address() {
   local address candidates outgoing
   if [ -n "$NODE_INTERFACE" ]; then
@@ -143,8 +143,8 @@ runtime_setting() {
     inside && $1 ~ key { gsub(/[][,]/, "", $3); if ($3 != "" && !found++) print $3 }' <<<"$RUNTIME_CONFIG"
 }
 
-# Settles what the script could not know when it was made. It changes nothing.
-look_around() {
+# Finds the architecture, the node's name and address, whether it has joined, and the token. It changes nothing.
+inspect_machine() {
   case $(uname -m) in
     x86_64) ARCH=amd64 ;;
     aarch64 | arm64) ARCH=arm64 ;;

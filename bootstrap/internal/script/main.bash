@@ -49,7 +49,7 @@ begin_changes() {
 
 main() {
   parse_arguments "$@"
-  STEP=starting CHANGING=false OWN_TOKEN=$TOKEN SCRATCH=$(mktemp -d)
+  STEP=starting CHANGING=false EMBEDDED_TOKEN=$TOKEN SCRATCH=$(mktemp -d)
   trap finish EXIT
   trap 'exit 130' INT TERM HUP
   printf '%s\n' "$CA" >"$SCRATCH/ca.crt"
@@ -57,12 +57,12 @@ main() {
     "$ACTION"
     return
   fi
-  look_around
+  inspect_machine
   preflight
   if $CHECK_ONLY; then say "No problems found." && return; fi
   name_is_valid || die "the host name is not a valid name for a Node"
   begin_changes
-  if [ -n "$OWN_TOKEN" ] && [ -f "$SELF" ]; then chmod go-rwx "$SELF" 2>/dev/null || true; fi
+  if [ -n "$EMBEDDED_TOKEN" ] && [ -f "$SELF" ]; then chmod go-rwx "$SELF" 2>/dev/null || true; fi
   rm -rf "$STATE/downloads"
   (umask 077 && mkdir -p "$STATE"/{downloads,replaced})
   download_missing
@@ -72,6 +72,6 @@ main() {
   join_cluster
 }
 
-# Nothing runs until this line, so a script that was cut short on its way here does nothing.
+# Nothing runs before the last line, so a truncated script does nothing.
 SELF=${BASH_SOURCE[0]:-$(readlink /proc/$$/fd/0 || true)}
 { main "$@" </dev/null; }

@@ -2,11 +2,11 @@ CHECKS=(root system tools kernel cgroups swap api-address api-certificate clock 
   ports http-proxy other-cluster node-name runtime downgrade)
 FINDINGS=0
 
-# finding PROBLEM REMEDY, for the check that is running. User data that is short of room drops the remedies on lines of their own.
+# finding PROBLEM REMEDY: reports a failure of the current check. To save space, cloud-init user data may lack each REMEDY that is on a line of its own.
 finding() {
   FINDINGS=$((FINDINGS + 1))
   say "[$CHECK] $1"
-  say "    Remedy: ${2:-see $CHECK in docs/bootstrap.md}"
+  say "    Remedy: ${2:-see $CHECK at https://github.com/mooring-dev/mooring/blob/main/docs/bootstrap.md#preflight}"
   say "    To go on regardless: --skip $CHECK"
 }
 
@@ -15,7 +15,7 @@ preflight() {
   request none api /version || true
   API_STATUS=$CURL_STATUS API_REPLY=$REPLY
   for CHECK in "${CHECKS[@]}"; do
-    # A check reports through finding alone, so that one cannot hide the others.
+    # A check's exit status is ignored, so that the remaining checks still run. It reports problems by calling finding.
     skipped "$CHECK" || "check_${CHECK//-/_}" || true
   done
   [ "$FINDINGS" = 0 ] || die "preflight found $FINDINGS problem(s), and nothing was changed"
@@ -91,7 +91,7 @@ check_clock() {
   else
     skew=$((now < MADE_AT ? now - MADE_AT : 0))
   fi
-  # Certificates are backdated by five minutes, and past that a new one is not yet valid here.
+  # Certificates are backdated by five minutes. If this clock is further behind, it sees a new one as not yet valid.
   [ "${skew#-}" -lt 240 ] || finding "This machine's clock is ${skew#-} seconds off the cluster's." \
     "Set it: timedatectl set-ntp true."
 }
@@ -101,7 +101,7 @@ check_token() {
   if $JOINED; then
     return
   elif [ -z "$TOKEN" ]; then
-    # Without the API server there is no telling whether a token is needed.
+    # If the API server does not answer, a machine that has a certificate may have joined, and then needs no token.
     [[ $API_STATUS != 0 && -r $CLIENT_CERT ]] || finding "This machine has not joined, and there is no token." "$remedy"
   elif ! token_is_well_formed; then
     finding "What was supplied is not a bootstrap token." \
@@ -114,7 +114,7 @@ check_token() {
 token_is_well_formed() { [[ $TOKEN =~ ^[a-z0-9]{6}\.[a-z0-9]{16}$ ]]; }
 
 check_node_address() {
-  local address rival remedy="Make a script with another --node-ip or --node-interface, or change the Sites' nodeCIDRs."
+  local address other remedy="Make a script with another --node-ip or --node-interface, or change the Sites' nodeCIDRs."
   if [ -z "$NODE_IP" ]; then
     finding "${NODE_INTERFACE:-This machine} has no address." "$remedy"
     return
@@ -128,8 +128,8 @@ check_node_address() {
   if [ ${#SITE_RANGES[@]} -gt 0 ] && ! in_ranges "$NODE_IP" "${SITE_RANGES[@]}"; then
     finding "$NODE_IP is outside Site $SITE (${SITE_RANGES[*]})." "$remedy"
   fi
-  for rival in "${RIVALS[@]}"; do
-    if in_ranges "$NODE_IP" "${rival#*=}"; then finding "Site ${rival%=*} would win a node at $NODE_IP." "$remedy"; fi
+  for other in "${OVERLAPPING_SITES[@]}"; do
+    if in_ranges "$NODE_IP" "${other#*=}"; then finding "Site ${other%=*} would win a node at $NODE_IP." "$remedy"; fi
   done
 }
 
@@ -154,7 +154,7 @@ check_ports() {
   local port
   if recorded file "$CA_FILE" && systemctl is-active --quiet kubelet; then return; fi
   for port in "${PORTS[@]}"; do
-    # The agent and kube-proxy of an earlier run outlive its kubelet.
+    # The agent and kube-proxy from an earlier join keep running while the kubelet is stopped.
     if [ "$port" -gt 10250 ] && recorded file "$CA_FILE"; then continue; fi
     [ -z "$(ss -Hltn "sport = :$port")" ] || finding "Port $port is in use." \
       "Stop the program that holds it: ss -ltnp 'sport = :$port'."
@@ -221,7 +221,7 @@ check_node_name() {
   if $JOINED; then credential=node; else token_is_well_formed || return 0; fi
   get_node "$credential" || return 0
   uuid=$(cat /sys/class/dmi/id/product_uuid 2>/dev/null) theirs=$(field systemUUID)
-  # Clones can share their IDs as well, but a Node that is alive at an address which is not ours is another machine.
+  # Cloned machines can have the same IDs, so a Ready Node at an address that is not ours also counts as another machine.
   if [ "$(field machineID)" != "$(cat /etc/machine-id)" ] || [[ -n $uuid && ${uuid,,} != "${theirs,,}" ]] ||
     { node_is_ready && [ -z "$(addresses to "$(field address)")" ]; }; then
     finding "The Node $NODE_NAME is another machine, at $(field address | tr -cd '[:print:]')." \
@@ -236,7 +236,7 @@ check_runtime() {
   if ! have containerd || recorded file "$CONTAINERD_CONF" || recorded file /usr/local/bin/containerd; then return; fi
   if ! read_runtime; then
     finding "containerd cannot read its config." \
-      "Mend what 'containerd config dump' reports."
+      "Fix what 'containerd config dump' reports."
     return
   fi
   if grep -qE '^disabled_plugins = .*\bcri\b' <<<"$RUNTIME_CONFIG"; then

@@ -1,5 +1,5 @@
-# Prints the ledger's entries of one kind, newest first.
-entries() { sed -n "s/^$1 //p" "$LEDGER" | tac; }
+# Prints the install record's entries of one kind, newest first.
+entries() { sed -n "s/^$1 //p" "$INSTALL_RECORD" | tac; }
 
 # Prints the mounts at or under a path, deepest first, each ending in NUL.
 mounts_under() {
@@ -11,12 +11,12 @@ mounts_under() {
   done </proc/self/mountinfo | sort -zr
 }
 
-# A volume that is still mounted is someone's data, and rm --one-file-system does not stop at a bind mount.
+# Unmounts before it deletes: a mounted volume holds users' data, and rm --one-file-system does not stop at a bind mount.
 remove_tree() {
   local mount mounts
   if [ ! -L "$1" ]; then
     mapfile -d '' mounts < <(mounts_under "$1")
-    # Otherwise unmounting a copy of a folder would also unmount what is under the original.
+    # Make the mounts private first, or unmounting under a bind mount would propagate to its source.
     for mount in "${mounts[@]}"; do mount --make-rprivate "$mount" 2>/dev/null || true; done
     for mount in "${mounts[@]}"; do umount -- "$mount" 2>/dev/null || true; done
     mapfile -d '' mounts < <(mounts_under "$1")
@@ -25,7 +25,7 @@ remove_tree() {
   rm -rf --one-file-system -- "$1"
 }
 
-# Only the kubelet's containers go: containerd may also serve Docker.
+# Removes only the kubelet's containers, because containerd may also serve Docker.
 remove_pods() {
   local id namespace ctr
   have ctr && read_runtime && systemctl start containerd 2>/dev/null || return 0
@@ -46,7 +46,7 @@ kill_pods() {
     [ "$id" != TASK ] || continue
     WHY="the container $id is $status"
     if [ "$status" = RUNNING ]; then
-      # --all goes by the cgroup, and can miss the main process once systemd has moved it. Then delete would hang.
+      # --all signals the cgroup, and misses the main process if systemd has moved it out. Then delete would hang.
       "${ctr[@]}" tasks kill --all --signal KILL "$id"
       "${ctr[@]}" tasks kill --signal KILL "$id"
     else
@@ -59,7 +59,7 @@ kill_pods() {
 reset_machine() {
   local path unit name
   begin_changes
-  if [ ! -e "$LEDGER" ]; then
+  if [ ! -e "$INSTALL_RECORD" ]; then
     rm -rf "$STATE"
     say "This script has installed nothing here."
     return
@@ -71,7 +71,7 @@ reset_machine() {
     remove_pods
   fi
   for unit in $(entries enabled); do systemctl disable --quiet --now "$unit" 2>/dev/null || true; done
-  # A containerd that stays must forget the pods. Its other containers outlive a restart.
+  # If containerd stays installed, restart it so that it drops the pods' state. Its other containers survive a restart.
   if recorded file "$CA_FILE"; then systemctl try-restart containerd 2>/dev/null || true; fi
 
   step "Removing what was installed"
@@ -81,9 +81,9 @@ reset_machine() {
     rm -f -- "$path" "$path.mooring-new"
     if [ -e "$STATE/replaced$path" ]; then cp -a -- "$STATE/replaced$path" "$path"; fi
   done < <(entries file)
-  while read -r path; do rmdir -- "$path" 2>/dev/null || true; done < <(entries dir) # one with others' files stays
+  while read -r path; do rmdir -- "$path" 2>/dev/null || true; done < <(entries dir) # a folder that holds other files stays
   systemctl daemon-reload
-  rm "$LEDGER"
+  rm "$INSTALL_RECORD"
   rm -rf "$STATE"
   say "Done. The firewall was not touched, so kube-proxy's rules stay until the next reboot."
   [ -z "$name" ] || say "Now remove the Node: kubectl delete node $name"

@@ -40,16 +40,16 @@ unset TOKEN
 # shellcheck disable=SC1003,SC1112,SC2016,SC2088 # these values are text, whatever they look like
 `
 
-	// The ports of the kubelet, and the one of the agent's metrics.
+	// Preflight checks that these ports are free. agentPort serves the agent's metrics.
 	kubeletHealthPort, kubeletPort, agentPort = 10248, 10250, 10359
 )
 
-// Settings is all that differs between one script and another.
+// Settings holds the values that are rendered into a script.
 type Settings struct {
 	Site       string
 	SiteRanges []netip.Prefix
-	// Rivals holds the ranges in which other Sites would win the node, by Site.
-	Rivals map[string][]netip.Prefix
+	// OverlappingSites maps each Site of higher rank to the ranges in which it would take the node.
+	OverlappingSites map[string][]netip.Prefix
 
 	APIServer      state.APIServer
 	CA             string
@@ -72,7 +72,7 @@ type Settings struct {
 
 	KubeletVersion string
 	Mirror         string
-	// Checksums adds to the pinned ones and overrides them, by the path under a mirror.
+	// Checksums maps paths under a mirror to their SHA-256. It overrides the pinned checksums.
 	Checksums      map[string]string
 	RegistryMirror string
 	PauseImage     string
@@ -84,13 +84,14 @@ type Settings struct {
 
 // Checks returns the IDs of the preflight checks.
 func Checks() []string {
-	return strings.Fields(regexp.MustCompile(`(?s)CHECKS=\((.*?)\)`).FindStringSubmatch(parts("preflight"))[1])
+	return strings.Fields(regexp.MustCompile(`(?s)CHECKS=\((.*?)\)`).FindStringSubmatch(bashFiles("preflight"))[1])
 }
 
-func parts(names ...string) string {
+// bashFiles concatenates the named .bash files.
+func bashFiles(names ...string) string {
 	var all strings.Builder
 	for _, name := range names {
-		text, _ := sources.ReadFile(name + ".bash") // embedded
+		text, _ := sources.ReadFile(name + ".bash") // the files are embedded, so this cannot fail
 		all.WriteString("\n" + string(text))
 	}
 	return all.String()
@@ -99,9 +100,10 @@ func parts(names ...string) string {
 // Shell returns the script.
 func (s Settings) Shell() (string, error) {
 	settings, err := s.assignments()
-	return prologue + settings + parts("machine", "preflight", "install", "join", "reset", "help", "main"), err
+	return prologue + settings + bashFiles("machine", "preflight", "install", "join", "reset", "help", "main"), err
 }
 
+// assignments renders the settings as Bash variables.
 func (s Settings) assignments() (string, error) {
 	server, err := url.Parse(s.APIServer.URL)
 	if err != nil {
@@ -118,10 +120,10 @@ func (s Settings) assignments() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var rivals []string
-	for _, site := range slices.Sorted(maps.Keys(s.Rivals)) {
-		for _, r := range s.Rivals[site] {
-			rivals = append(rivals, site+"="+r.String())
+	var overlaps []string
+	for _, site := range slices.Sorted(maps.Keys(s.OverlappingSites)) {
+		for _, r := range s.OverlappingSites[site] {
+			overlaps = append(overlaps, site+"="+r.String())
 		}
 	}
 	var hostLabels strings.Builder
@@ -137,8 +139,8 @@ func (s Settings) assignments() (string, error) {
 	out.WriteString("{\n")
 	out.text("CA", strings.TrimSpace(s.CA))
 	out.text("SITE", s.Site)
-	out.list("SITE_RANGES", texts(s.SiteRanges))
-	out.list("RIVALS", rivals)
+	out.list("SITE_RANGES", toStrings(s.SiteRanges))
+	out.list("OVERLAPPING_SITES", overlaps)
 	out.text("API_URL", s.APIServer.URL)
 	out.text("API_HOST", server.Hostname())
 	out.text("API_ADDRESS", net.JoinHostPort(server.Hostname(), port))
@@ -146,12 +148,12 @@ func (s Settings) assignments() (string, error) {
 	out.text("API_NAMED_URL", named.String())
 	out.text("SERVICE_IP", s.ServiceAddress.Addr().String())
 	out.text("SERVICE_ADDRESS", s.ServiceAddress.String())
-	out.list("SERVICE_RANGES", texts(s.ServiceRanges))
+	out.list("SERVICE_RANGES", toStrings(s.ServiceRanges))
 	out.text("TOKEN", s.Token)
 	out.text("TOKEN_FILE", s.TokenFile)
 	out.text("TOKEN_COMMAND", s.TokenCommand)
 	out.text("NODE_NAME", s.NodeName)
-	out.text("NODE_IP", strings.Join(texts(s.NodeIPs), ","))
+	out.text("NODE_IP", strings.Join(toStrings(s.NodeIPs), ","))
 	out.text("NODE_INTERFACE", s.NodeInterface)
 	out.text("NODE_LABELS", s.Labels.String())
 	out.text("LABEL_PATCH", string(labelPatch))
@@ -195,10 +197,10 @@ func (v *variables) table(name string, values map[string]string) {
 	v.WriteString("  )\n")
 }
 
-// quote relies on nothing being special between single quotes.
+// quote returns text as a Bash word in single quotes, between which no character is special.
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
-func texts[T fmt.Stringer](values []T) []string {
+func toStrings[T fmt.Stringer](values []T) []string {
 	out := make([]string, len(values))
 	for i, value := range values {
 		out[i] = value.String()

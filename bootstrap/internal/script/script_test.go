@@ -127,6 +127,10 @@ func TestUserDataFitsAWS(t *testing.T) {
 		if len(userData) > UserDataLimit {
 			t.Errorf("with a CA of %d bytes the user data is %d bytes", caSize, len(userData))
 		}
+		const manual = "https://github.com/mooring-dev/mooring/blob/main/docs/bootstrap.md#preflight"
+		if !strings.Contains(forms(t, typical(caSize))["cloud-init"], manual) {
+			t.Errorf("with a CA of %d bytes the link to the remedies is gone", caSize)
+		}
 		if keepsRemedies && !strings.Contains(forms(t, typical(caSize))["cloud-init"], "swapoff -a") {
 			t.Errorf("with a CA of %d bytes the remedies are gone", caSize)
 		}
