@@ -12,8 +12,6 @@ const (
 	MaxBytes = 32 << 10
 	// MaxLabelBytes bounds the encoded Labels, so that the rest always fits.
 	MaxLabelBytes = 16 << 10
-	// maxDepth leaves later releases room; this one needs three levels.
-	maxDepth = 16
 )
 
 // Parse reads a facts document. It ignores unknown fields. A proxy in an
@@ -21,9 +19,6 @@ const (
 func Parse(document string) (*Facts, error) {
 	if len(document) > MaxBytes {
 		return nil, fmt.Errorf("the facts are %d bytes, over the limit of %d", len(document), MaxBytes)
-	}
-	if tooDeep(document) {
-		return nil, fmt.Errorf("the facts are nested more than %d levels deep", maxDepth)
 	}
 	var f Facts
 	err := json.Unmarshal([]byte(document), &f)
@@ -51,22 +46,4 @@ func (f *Facts) Encode() string {
 
 func (s State) known() bool {
 	return s == Live || s == Starting || s == Stale || s == Installed
-}
-
-func tooDeep(document string) bool {
-	depth, quoted := 0, false
-	for i := 0; i < len(document) && depth <= maxDepth; i++ {
-		switch c := document[i]; {
-		case quoted && c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == '{' || c == '[':
-			depth++
-		case c == '}' || c == ']':
-			depth--
-		}
-	}
-	return depth > maxDepth
 }

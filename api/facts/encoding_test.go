@@ -45,13 +45,13 @@ func TestUnknownAndEmptyStayApart(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	for document, want := range map[string]string{
-		`{"version":1,"bootID":"` + strings.Repeat("b", facts.MaxBytes) + `"}`:                     "over the limit",
-		`{"version":1,"bootID":"b","x":` + strings.Repeat("[", 99) + strings.Repeat("]", 99) + `}`: "nested",
-		`{"version":2,"bootID":"b","proxies":7}`:                                                   "of version 2",
-		`{"version":1,"bootID":"b","proxies":7}`:                                                   "malformed",
-		`{"version":1`:                                                                             "malformed",
-		`{"version":1}`:                                                                            "no bootID",
-		`null`:                                                                                     "no version",
+		`{"version":1,"bootID":"` + strings.Repeat("b", facts.MaxBytes) + `"}`:                           "over the limit",
+		`{"version":1,"bootID":"b","x":` + strings.Repeat("[", 15000) + strings.Repeat("]", 15000) + `}`: "max depth",
+		`{"version":2,"bootID":"b","proxies":7}`:                                                         "of version 2",
+		`{"version":1,"bootID":"b","proxies":7}`:                                                         "malformed",
+		`{"version":1`:                                                                                   "malformed",
+		`{"version":1}`:                                                                                  "no bootID",
+		`null`:                                                                                           "no version",
 	} {
 		if _, err := facts.Parse(document); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60s: got error %v, want one with %q", document, err, want)
