@@ -35,7 +35,7 @@ func Reader(root hostfs.Root) func() Result {
 	return func() Result {
 		result, err := read()
 		if err != nil {
-			return Result{Warnings: []string{err.Error() + "; the host's labels are unknown until that is mended, and none is removed"}}
+			return Result{Warnings: []string{err.Error() + "; the host's labels are unknown until that is fixed, and none is removed"}}
 		}
 		return result
 	}
@@ -72,7 +72,11 @@ func readDir(root hostfs.Root) (Result, error) {
 		if err != nil {
 			return Result{}, fmt.Errorf("labels.d/%s: %w", entry.Name(), err)
 		}
-		for l := range parse(data) {
+		content, err := decode(data)
+		if err != nil {
+			return Result{}, fmt.Errorf("labels.d/%s: %w", entry.Name(), err)
+		}
+		for l := range parse(content) {
 			place := fmt.Sprintf("labels.d/%s:%d", entry.Name(), l.number)
 			if l.err != nil {
 				warn(place, l.err.Error())

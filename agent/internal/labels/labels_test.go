@@ -40,13 +40,11 @@ func spellings(t testing.TB) map[string]string {
 		"repeated":        clean + clean,
 	}
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
-		for _, mark := range []unicode.BOMPolicy{unicode.UseBOM, unicode.IgnoreBOM} {
-			text, err := unicode.UTF16(order, mark).NewEncoder().String(all["CRLF"])
-			if err != nil {
-				t.Fatal(err)
-			}
-			all[fmt.Sprint("UTF-16 ", order, mark)] = text
+		text, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(all["CRLF"])
+		if err != nil {
+			t.Fatal(err)
 		}
+		all[fmt.Sprint("UTF-16 ", order)] = text
 	}
 	return all
 }
@@ -95,6 +93,9 @@ func TestNoneIsNotUnknown(t *testing.T) {
 	}
 	for want, got := range map[string]Result{
 		"over the limit of 16 KiB":    read(t, map[string]string{"many": many.String()}),
+		"labels.d/utf16: holds a NUL": read(t, map[string]string{"rack": clean, "utf16": "a\x00=\x001\x00"}),
+		"labels.d/utf32: holds a NUL": read(t, map[string]string{"utf32": "\xff\xfe\x00\x00a\x00\x00\x00"}),
+		"labels.d/torn: holds a NUL":  read(t, map[string]string{"torn": clean + "\x00\x00\x00"}),
 		"labels.d/link: no such file": Reader(dangling)(),
 		"--host-root":                 Reader(hostfs.Root(filepath.Join(t.TempDir(), "absent")))(),
 	} {
@@ -109,7 +110,8 @@ func FuzzParse(f *testing.F) {
 		f.Add([]byte(content))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for l := range parse(data) {
+		content, _ := decode(data)
+		for l := range parse(content) {
 			if l.err == nil && len(validation.IsQualifiedName(l.key))+len(validation.IsValidLabelValue(l.value)) > 0 {
 				t.Errorf("accepted %q=%q", l.key, l.value)
 			}

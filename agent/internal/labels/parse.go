@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	utf "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -22,10 +23,10 @@ type line struct {
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 // parse yields every line that is neither blank nor a comment.
-func parse(data []byte) iter.Seq[line] {
+func parse(content string) iter.Seq[line] {
 	return func(yield func(line) bool) {
 		number := 0
-		for text := range strings.Lines(lineEnds.Replace(decode(data))) {
+		for text := range strings.Lines(lineEnds.Replace(content)) {
 			number++
 			if text = trim(withoutComment(text)); text == "" {
 				continue
@@ -38,26 +39,14 @@ func parse(data []byte) iter.Seq[line] {
 	}
 }
 
-// decode reads UTF-8, or UTF-16 in either byte order, with or without a mark.
-func decode(data []byte) string {
-	// Labels are ASCII, so in UTF-16 every other byte is zero.
-	var zeros [2]int
-	for i, b := range data {
-		if b == 0 {
-			zeros[i%2]++
-		}
+// decode reads UTF-8, or UTF-16 with a byte-order mark. A NUL means another encoding or a damaged file.
+// That is an error, because skipping the unreadable lines would remove their labels from the Node.
+func decode(data []byte) (string, error) {
+	text, _, err := transform.Bytes(utf.BOMOverride(transform.Nop), data)
+	if bytes.IndexByte(text, 0) >= 0 {
+		return "", errors.New("holds a NUL byte: save it as UTF-8, or as UTF-16 with a byte-order mark")
 	}
-	var order utf.Endianness
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), zeros[1] > len(data)/4 && zeros[1] > 2*zeros[0]:
-		order = utf.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), zeros[0] > len(data)/4 && zeros[0] > 2*zeros[1]:
-		order = utf.BigEndian
-	default:
-		return string(data)
-	}
-	text, _ := utf.UTF16(order, utf.UseBOM).NewDecoder().Bytes(data) // what is invalid becomes U+FFFD
-	return string(text)
+	return string(text), err
 }
 
 // withoutComment cuts at a '#' that starts the line or follows a space.
