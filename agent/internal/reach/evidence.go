@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/probe"
 )
 
 const (
@@ -45,25 +46,24 @@ func (p Proxies) mayServe() bool {
 type evidence struct {
 	Target
 	proxies Proxies
-	noRoute bool
 	// tries went to the ClusterIP, and took latency in all.
-	tries   []outcome
+	tries   []probe.Outcome
 	latency time.Duration
 	// direct went to the endpoints, in their order. It is empty if there was no call for that.
-	direct []outcome
+	direct []probe.Outcome
 }
 
-func failed(o outcome) bool { return o != answered }
+func (e evidence) noRoute() bool { return slices.Contains(e.tries, probe.NoRoute) }
 
-func (e evidence) passed() bool { return !e.noRoute && !slices.ContainsFunc(e.tries, failed) }
+func (e evidence) passed() bool { return !slices.ContainsFunc(e.tries, probe.Outcome.Failed) }
 
 // gather probes the ClusterIP, and the endpoints if that fails or some are suspect.
 func gather(ctx context.Context, t Target, proxies Proxies, clusterCA *x509.CertPool, suspect bool) evidence {
-	probeAll := func(addresses []netip.AddrPort) []outcome {
-		outcomes := make([]outcome, len(addresses))
+	probeAll := func(addresses []netip.AddrPort) []probe.Outcome {
+		outcomes := make([]probe.Outcome, len(addresses))
 		var probes sync.WaitGroup
 		for i, address := range addresses {
-			probes.Go(func() { outcomes[i] = t.probe(ctx, address, clusterCA) })
+			probes.Go(func() { outcomes[i] = t.try(ctx, address, clusterCA) })
 		}
 		probes.Wait()
 		return outcomes
@@ -76,10 +76,7 @@ func gather(ctx context.Context, t Target, proxies Proxies, clusterCA *x509.Cert
 	e, start := evidence{Target: t, proxies: proxies}, time.Now()
 	e.tries = probeAll(slices.Repeat([]netip.AddrPort{t.address}, tries))
 	e.latency = time.Since(start)
-	if !e.passed() {
-		e.noRoute = !hasRoute(t.address)
-	}
-	if (suspect || !e.passed()) && !e.noRoute && proxies.mayServe() {
+	if (suspect || !e.passed()) && !e.noRoute() && proxies.mayServe() {
 		e.direct = probeAll(t.endpoints[:min(len(t.endpoints), maxDirect)])
 	}
 	return e

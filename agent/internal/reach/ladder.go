@@ -7,6 +7,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/probe"
 )
 
 // maxNamed endpoints are named in a verdict.
@@ -24,12 +25,12 @@ func (e evidence) climb() (api.Cause, string) {
 	stale, isStale := e.proxies.first(facts.Stale)
 	var (
 		// A bare connection cannot tell who answered; but with no endpoints, nobody should have.
-		ghost     = e.protocol == plainTCP && len(e.endpoints) == 0 && slices.Contains(e.tries, answered)
+		ghost     = e.protocol == plainTCP && len(e.endpoints) == 0 && slices.Contains(e.tries, probe.Answered)
 		unreached = e.unreached()
 		symptom   = "the ClusterIP " + string(e.symptom())
 	)
 	switch {
-	case e.noRoute:
+	case e.noRoute():
 		return api.CauseNoRoute, "the routing table has no route to " + e.address.Addr().String()
 
 	// Old rules keep old Services answering, so a probe that passes does not overrule these two.
@@ -43,9 +44,9 @@ func (e evidence) climb() (api.Cause, string) {
 	case !e.proxies.mayServe():
 		return api.CauseNoProxy, "nothing on this node is known to proxy Services"
 
-	case len(e.endpoints) == 0 && !ghost && !e.symptom().wrong():
+	case len(e.endpoints) == 0 && !ghost && !e.symptom().WrongAnswer():
 		return api.CauseNoEndpoints, "the Service has no ready endpoint for this node"
-	case len(unreached) > 0 && slices.ContainsFunc(e.direct, outcome.wrong):
+	case len(unreached) > 0 && slices.ContainsFunc(e.direct, probe.Outcome.WrongAnswer):
 		return api.CauseUnknown, "tried directly, " + list(unreached)
 	case len(unreached) > 0 && len(unreached) == len(e.direct):
 		return api.CauseEndpointsUnreachable, "tried directly, " + list(unreached)
@@ -57,9 +58,9 @@ func (e evidence) climb() (api.Cause, string) {
 		return api.CauseShadowed, describe(stale) + " has left rules beside the live proxy's"
 	case ghost:
 		return api.CauseWrongServer, "the ClusterIP answers, though the Service has no endpoint"
-	case e.symptom().wrong():
+	case e.symptom().WrongAnswer():
 		return api.CauseWrongServer, symptom
-	case slices.Contains(e.tries, answered):
+	case slices.Contains(e.tries, probe.Answered):
 		return api.CauseUnknown, "every endpoint answers, and the ClusterIP only some of the time"
 	case live:
 		return api.CauseLocalFirewall, "every endpoint answers, and " + symptom
@@ -70,18 +71,18 @@ func (e evidence) climb() (api.Cause, string) {
 }
 
 // symptom returns the most telling outcome at the ClusterIP.
-func (e evidence) symptom() outcome {
-	for _, telling := range []func(outcome) bool{outcome.wrong, failed} {
+func (e evidence) symptom() probe.Outcome {
+	for _, telling := range []func(probe.Outcome) bool{probe.Outcome.WrongAnswer, probe.Outcome.Failed} {
 		if i := slices.IndexFunc(e.tries, telling); i >= 0 {
 			return e.tries[i]
 		}
 	}
-	return answered
+	return probe.Answered
 }
 
 func (e evidence) unreached() (complaints []string) {
 	for i, o := range e.direct {
-		if failed(o) {
+		if o.Failed() {
 			complaints = append(complaints, e.endpoints[i].String()+" "+string(o))
 		}
 	}

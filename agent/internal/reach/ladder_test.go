@@ -6,6 +6,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/probe"
 )
 
 // The lab injects each plain fault for real. These are the cases in which two rungs compete.
@@ -19,7 +20,7 @@ func TestLadder(t *testing.T) {
 	}
 	unsynced := in(facts.Starting, facts.Stale)
 	unsynced.Unsynced = true
-	type outcomes = []outcome
+	type outcomes = []probe.Outcome
 	live, shadowed := in(facts.Live), in(facts.Live, facts.Stale)
 
 	for name, tc := range map[string]struct {
@@ -28,21 +29,21 @@ func TestLadder(t *testing.T) {
 		noEndpoints   bool
 		want          api.Cause
 	}{
-		"old rules answer":                        {proxies: in(facts.Stale), tries: outcomes{answered}, want: api.CauseStaleRules},
-		"old rules answer for a blind proxy":      {proxies: unsynced, tries: outcomes{answered}, want: api.CauseProxyNotSynced},
-		"a proxy that cannot be asked works":      {proxies: in(facts.Starting), tries: outcomes{answered}, want: api.CauseReachable},
-		"a proxy that cannot be asked does not":   {proxies: in(facts.Starting), tries: outcomes{timedOut}, direct: outcomes{answered}, want: api.CauseProxyNotSynced},
-		"a proxy that we do not know works":       {proxies: in(facts.Installed), tries: outcomes{answered}, want: api.CauseReachable},
-		"harmless leftovers":                      {proxies: shadowed, tries: outcomes{answered}, want: api.CauseReachable},
-		"leftovers, and the link is down":         {proxies: shadowed, tries: outcomes{timedOut}, direct: outcomes{timedOut}, want: api.CauseEndpointsUnreachable},
-		"leftovers, and no endpoints":             {proxies: shadowed, tries: outcomes{refused}, noEndpoints: true, want: api.CauseNoEndpoints},
-		"leftovers answer for an emptied Service": {proxies: shadowed, tries: outcomes{answered}, noEndpoints: true, want: api.CauseShadowed},
-		"a stranger answers for one":              {proxies: live, tries: outcomes{answered}, noEndpoints: true, want: api.CauseWrongServer},
-		"luck hides a dead endpoint":              {proxies: live, tries: outcomes{answered}, direct: outcomes{answered, timedOut}, want: api.CauseSomeEndpointsUnreachable},
-		"lost packets are no firewall":            {proxies: live, tries: outcomes{answered, timedOut}, direct: outcomes{answered, answered}, want: api.CauseUnknown},
-		"a wrong clock is no impostor":            {proxies: live, tries: outcomes{expiredCert}, direct: outcomes{expiredCert}, want: api.CauseUnknown},
-		"unknown proxies are not no proxy":        {tries: outcomes{timedOut}, direct: outcomes{answered}, want: api.CauseUnknown},
-		"unknown proxies hide no dead link":       {tries: outcomes{timedOut}, direct: outcomes{timedOut}, want: api.CauseEndpointsUnreachable},
+		"old rules answer":                        {proxies: in(facts.Stale), tries: outcomes{probe.Answered}, want: api.CauseStaleRules},
+		"old rules answer for a blind proxy":      {proxies: unsynced, tries: outcomes{probe.Answered}, want: api.CauseProxyNotSynced},
+		"a proxy that cannot be asked works":      {proxies: in(facts.Starting), tries: outcomes{probe.Answered}, want: api.CauseReachable},
+		"a proxy that cannot be asked does not":   {proxies: in(facts.Starting), tries: outcomes{probe.TimedOut}, direct: outcomes{probe.Answered}, want: api.CauseProxyNotSynced},
+		"a proxy that we do not know works":       {proxies: in(facts.Installed), tries: outcomes{probe.Answered}, want: api.CauseReachable},
+		"harmless leftovers":                      {proxies: shadowed, tries: outcomes{probe.Answered}, want: api.CauseReachable},
+		"leftovers, and the link is down":         {proxies: shadowed, tries: outcomes{probe.TimedOut}, direct: outcomes{probe.TimedOut}, want: api.CauseEndpointsUnreachable},
+		"leftovers, and no endpoints":             {proxies: shadowed, tries: outcomes{probe.Refused}, noEndpoints: true, want: api.CauseNoEndpoints},
+		"leftovers answer for an emptied Service": {proxies: shadowed, tries: outcomes{probe.Answered}, noEndpoints: true, want: api.CauseShadowed},
+		"a stranger answers for one":              {proxies: live, tries: outcomes{probe.Answered}, noEndpoints: true, want: api.CauseWrongServer},
+		"luck hides a dead endpoint":              {proxies: live, tries: outcomes{probe.Answered}, direct: outcomes{probe.Answered, probe.TimedOut}, want: api.CauseSomeEndpointsUnreachable},
+		"lost packets are no firewall":            {proxies: live, tries: outcomes{probe.Answered, probe.TimedOut}, direct: outcomes{probe.Answered, probe.Answered}, want: api.CauseUnknown},
+		"a wrong clock is no impostor":            {proxies: live, tries: outcomes{probe.ExpiredCert}, direct: outcomes{probe.ExpiredCert}, want: api.CauseUnknown},
+		"unknown proxies are not no proxy":        {tries: outcomes{probe.TimedOut}, direct: outcomes{probe.Answered}, want: api.CauseUnknown},
+		"unknown proxies hide no dead link":       {tries: outcomes{probe.TimedOut}, direct: outcomes{probe.TimedOut}, want: api.CauseEndpointsUnreachable},
 	} {
 		e := evidence{proxies: tc.proxies, tries: tc.tries, direct: tc.direct}
 		e.address = netip.MustParseAddrPort("10.96.0.9:80")

@@ -11,10 +11,11 @@ import (
 	"net/netip"
 	"os"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/mooring-dev/mooring/internal/probe"
 )
 
 const (
@@ -24,39 +25,22 @@ const (
 	apiName      = "kubernetes.default.svc"
 )
 
-// outcome is how one probe ended. It goes into the facts, so it is one of a few
-// fixed phrases: an error's own text differs from try to try.
-type outcome string
-
-const (
-	answered    outcome = "answers"
-	timedOut    outcome = "does not answer"
-	refused     outcome = "refuses the connection"
-	rejected    outcome = "is rejected on the way"
-	hungUp      outcome = "hangs up"
-	wrongCert   outcome = "shows a certificate that is not the cluster's"
-	expiredCert outcome = "shows a certificate that is out of date by this node's clock"
-	gibberish   outcome = "answers in another protocol"
-)
-
-// wrong reports whether something answered, but not as the Service would.
-func (o outcome) wrong() bool { return o == wrongCert || o == expiredCert || o == gibberish }
-
 var errNotDNS = errors.New("not the answer to our query")
 
 // probe tries an address, which is the Target's own or an endpoint's, on a fresh connection.
-func (t Target) probe(ctx context.Context, address netip.AddrPort, clusterCA *x509.CertPool) outcome {
+func (t Target) try(ctx context.Context, address netip.AddrPort, clusterCA *x509.CertPool) probe.Outcome {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	network := "tcp"
 	if t.protocol == dnsUDP {
 		network = "udp"
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, network, address.String())
-	if err != nil {
-		return classify(err)
+	conn, outcome := probe.Dial(ctx, network, address)
+	if outcome.Failed() {
+		return outcome
 	}
 	defer conn.Close()
+	var err error
 	switch t.protocol {
 	case apiTLS:
 		secured := tls.Client(conn, &tls.Config{RootCAs: clusterCA, ServerName: apiName, MinVersion: tls.VersionTLS12})
@@ -69,29 +53,21 @@ func (t Target) probe(ctx context.Context, address netip.AddrPort, clusterCA *x5
 	return classify(err)
 }
 
-func classify(err error) outcome {
+func classify(err error) probe.Outcome {
 	var (
 		invalid    x509.CertificateInvalidError
 		unverified *tls.CertificateVerificationError
 		notTLS     tls.RecordHeaderError
 	)
 	switch {
-	case err == nil:
-		return answered
 	case errors.As(err, &invalid) && invalid.Reason == x509.Expired:
-		return expiredCert
+		return probe.ExpiredCert
 	case errors.As(err, &unverified):
-		return wrongCert
+		return probe.WrongCert
 	case errors.As(err, &notTLS), errors.Is(err, errNotDNS):
-		return gibberish
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
-		return timedOut
-	case errors.Is(err, syscall.ECONNREFUSED):
-		return refused
-	case errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETUNREACH), errors.Is(err, os.ErrPermission), errors.Is(err, syscall.EINVAL):
-		return rejected
+		return probe.WrongProtocol
 	}
-	return hungUp
+	return probe.OutcomeOf(err)
 }
 
 // askDNS asks for the name of the DNS Service's own address: cluster DNS answers
@@ -142,13 +118,4 @@ func reverseName(ip netip.Addr) string {
 		return name.String() + "in-addr.arpa."
 	}
 	return name.String() + "ip6.arpa."
-}
-
-// hasRoute asks the routing table: connecting a UDP socket sends nothing.
-func hasRoute(address netip.AddrPort) bool {
-	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(address))
-	if err == nil {
-		_ = conn.Close()
-	}
-	return err == nil
 }
