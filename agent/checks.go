@@ -15,11 +15,11 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/mooring-dev/mooring/agent/internal/cluster"
 	"github.com/mooring-dev/mooring/agent/internal/reach"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/api/state"
+	"github.com/mooring-dev/mooring/internal/informer"
 )
 
 const defaultCheckInterval = 10 * time.Second
@@ -39,8 +39,8 @@ type checkFindings struct {
 // serviceWatch mirrors one Service. Its endpoints are watched too, because when
 // they are needed the API server may be out of reach.
 type serviceWatch struct {
-	service *cluster.Mirror[*corev1.Service]
-	slices  *cluster.Mirror[*discoveryv1.EndpointSlice]
+	service *informer.Informer[corev1.Service]
+	slices  *informer.Informer[discoveryv1.EndpointSlice]
 	stop    context.CancelFunc
 }
 
@@ -49,7 +49,7 @@ type checkHost struct {
 	*agent
 	// start runs a mirror until it is stopped, or the checks end.
 	start    func(run ...func(context.Context)) (stop context.CancelFunc)
-	system   *cluster.Mirror[*corev1.Service]
+	system   *informer.Informer[corev1.Service]
 	watches  map[state.Service]serviceWatch // with no port
 	warnings []string
 	// lastState outlasts a deleted or unreadable ConfigMap.
@@ -59,7 +59,7 @@ type checkHost struct {
 func (a *agent) watchChecks(ctx context.Context, earlier []facts.Check) {
 	var mirrors sync.WaitGroup
 	defer mirrors.Wait()
-	h := &checkHost{agent: a, system: a.client.Services(metav1.NamespaceSystem, a.wakeChecks.raise), watches: map[state.Service]serviceWatch{}}
+	h := &checkHost{agent: a, system: a.client.Services(metav1.NamespaceSystem, a.wakeChecks.Raise), watches: map[state.Service]serviceWatch{}}
 	h.start = func(runs ...func(context.Context)) context.CancelFunc {
 		ctx, stop := context.WithCancel(ctx)
 		for _, run := range runs {
@@ -87,11 +87,9 @@ func recallChecks(earlier *facts.Facts) (found checkFindings) {
 
 // Plan implements reach.Host.
 func (h *checkHost) Plan() (reach.Plan, bool) {
-	_, stateSynced := h.state.List()
-	system, ready := h.system.List()
 	proxies, looked := h.proxies.get()
-	node := h.node.Get()
-	if !stateSynced || !ready || !looked || node == nil {
+	node := h.node()
+	if !h.stateInformer.Synced() || !h.system.Synced() || !looked || node == nil {
 		return reach.Plan{}, false
 	}
 	if published, ok := h.published(); ok {
@@ -104,7 +102,7 @@ func (h *checkHost) Plan() (reach.Plan, bool) {
 
 	wanted := []state.Service{apiService}
 	for _, name := range dnsServices {
-		if slices.ContainsFunc(system, func(s *corev1.Service) bool { return s.Name == name && s.Spec.ClusterIP != corev1.ClusterIPNone }) {
+		if s := h.system.Get(metav1.NamespaceSystem, name); s != nil && s.Spec.ClusterIP != corev1.ClusterIPNone {
 			wanted = append(wanted, state.Service{Namespace: metav1.NamespaceSystem, Name: name, Port: reach.DNSPort})
 			break
 		}
@@ -115,24 +113,24 @@ func (h *checkHost) Plan() (reach.Plan, bool) {
 	var (
 		warnings []string
 		caErr    error
+		ready    = true
 	)
 	plan.ClusterCA, caErr = h.conn.ClusterCA()
 	for _, s := range wanted {
 		w := h.watches[withoutPort(s)]
-		services, serviceSynced := w.service.List()
-		endpointSlices, slicesSynced := w.slices.List()
-		ready = ready && serviceSynced && slicesSynced
+		ready = ready && w.service.Synced() && w.slices.Synced()
+		service := w.service.Get(s.Namespace, s.Name)
 		var (
 			targets []reach.Target
 			err     error
 		)
 		switch {
-		case len(services) == 0:
+		case service == nil:
 			err = errors.New("there is no such Service")
 		case withoutPort(s) == apiService && caErr != nil:
 			err = caErr
 		default:
-			targets, err = reach.Targets(services[0], s.Port, endpointSlices, node)
+			targets, err = reach.Targets(service, s.Port, w.slices.List(), node)
 		}
 		if err != nil {
 			warnings = append(warnings, fmt.Sprintf("%s/%s is not checked: %v", s.Namespace, s.Name, err))
@@ -155,8 +153,8 @@ func (h *checkHost) watchOnly(wanted []state.Service) {
 		delete(unwanted, key)
 		if _, ok := h.watches[key]; !ok {
 			w := serviceWatch{
-				service: h.client.Service(s.Namespace, s.Name, h.wakeChecks.raise),
-				slices:  h.client.EndpointSlices(s.Namespace, s.Name, h.wakeChecks.raise),
+				service: h.client.Service(s.Namespace, s.Name, h.wakeChecks.Raise),
+				slices:  h.client.EndpointSlices(s.Namespace, s.Name, h.wakeChecks.Raise),
 			}
 			w.stop = h.start(w.service.Run, w.slices.Run)
 			h.watches[key] = w

@@ -96,13 +96,13 @@ type proxyWatch struct {
 func (a *agent) watchProxies(ctx context.Context, earlier *facts.Facts) {
 	w := &proxyWatch{agent: a, inspector: proxy.NewInspector(a.root, a.ofThisBoot(earlier)), found: recall(earlier, a.bootID)}
 	defer w.inspector.Close()
-	for a.wakeProxies.wait(ctx, w.step(ctx)) {
+	for a.wakeProxies.Wait(ctx, w.step(ctx)) {
 	}
 }
 
 // step looks, clears what may be cleared, and returns the time until the next step.
 func (w *proxyWatch) step(ctx context.Context) time.Duration {
-	if node := w.node.Get(); node != nil {
+	if node := w.node(); node != nil {
 		w.inspector.Family = primaryFamily(node)
 		if isManaged(node) {
 			w.found.managedNodeUID = string(node.UID)
@@ -121,7 +121,7 @@ func (w *proxyWatch) step(ctx context.Context) time.Duration {
 		return lookPeriod
 	}
 
-	node := w.node.Get()
+	node := w.node()
 	clearable := report.Clearable(w.found.released(node))
 	if len(clearable) == 0 {
 		w.clearErr = nil

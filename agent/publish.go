@@ -11,6 +11,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/informer"
+	"github.com/mooring-dev/mooring/internal/wake"
 )
 
 const (
@@ -30,8 +32,8 @@ func (a *agent) publish(ctx context.Context) {
 		retry    time.Duration // not zero after a failed write, which may yet have landed
 		warnings []facts.Warning
 	)
-	for alive := true; alive; alive = retry > 0 && sleep(ctx, wait.Jitter(retry, 0.5)) || a.wakePublisher.wait(ctx, time.Hour) {
-		node := a.node.Get()
+	for alive := true; alive; alive = retry > 0 && wake.Sleep(ctx, wait.Jitter(retry, 0.5)) || a.wakePublisher.Wait(ctx, time.Hour) {
+		node := a.node()
 		doc := a.currentFacts(node)
 		if doc == nil {
 			retry = 0
@@ -51,8 +53,8 @@ func (a *agent) publish(ctx context.Context) {
 			continue
 		}
 		if !limiter.Allow() {
-			sleep(ctx, writePeriod)
-			a.wakePublisher.raise()
+			wake.Sleep(ctx, writePeriod)
+			a.wakePublisher.Raise()
 			continue
 		}
 		if err := a.write(ctx, node, document); err == nil {
@@ -92,6 +94,6 @@ func (a *agent) write(ctx context.Context, node *corev1.Node, document string) e
 	}
 	a.metrics.writes.WithLabelValues(outcomeSuccess).Inc()
 	a.log.Debug("Wrote the facts", "facts", document)
-	a.node.Wrote(written)
+	informer.Wrote(a.nodeInformer, written)
 	return nil
 }

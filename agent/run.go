@@ -19,7 +19,9 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/internal/connect"
+	"github.com/mooring-dev/mooring/internal/informer"
 	"github.com/mooring-dev/mooring/internal/version"
+	"github.com/mooring-dev/mooring/internal/wake"
 )
 
 const (
@@ -51,17 +53,19 @@ type agent struct {
 	root    hostfs.Root
 	bootID  string
 
-	conn   *connect.Connection
-	client *cluster.Client
-	node   *cluster.Mirror[*corev1.Node]
-	state  *cluster.Mirror[*corev1.ConfigMap]
+	nodeName, namespace string
+
+	conn          *connect.Connection
+	client        *cluster.Client
+	nodeInformer  *informer.Informer[corev1.Node]
+	stateInformer *informer.Informer[corev1.ConfigMap]
 
 	cloud   latest[cloud.Clues]
 	labels  latest[labels.Result]
 	proxies latest[proxyFindings]
 	checks  latest[checkFindings]
 
-	wakePublisher, wakeProxies, wakeChecks signal
+	wakePublisher, wakeProxies, wakeChecks wake.Signal
 
 	ready    atomic.Bool // the facts have reached the Node, and writes are not failing for good
 	lookedAt atomic.Pointer[time.Time]
@@ -78,7 +82,8 @@ func Run(ctx context.Context, opts Options) error {
 	}
 	a := &agent{
 		log: opts.Log.With("node", opts.NodeName), metrics: newMetrics(), root: hostfs.Root(opts.HostRoot),
-		wakePublisher: newSignal(), wakeProxies: newSignal(), wakeChecks: newSignal(),
+		nodeName: opts.NodeName, namespace: opts.Namespace,
+		wakePublisher: wake.NewSignal(), wakeProxies: wake.NewSignal(), wakeChecks: wake.NewSignal(),
 	}
 	err := a.root.Check()
 	if err != nil {
@@ -104,8 +109,8 @@ func Run(ctx context.Context, opts Options) error {
 		}
 		return err
 	}
-	start(a.node.Run)
-	start(a.state.Run)
+	start(a.nodeInformer.Run)
+	start(a.stateInformer.Run)
 
 	// The annotation is the agent's only memory, so nothing that depends on memory starts without it.
 	node := a.awaitNode(ctx)
@@ -131,25 +136,28 @@ func (a *agent) connect(ctx context.Context, opts Options) (err error) {
 	if a.client, err = cluster.NewClient(config); err != nil {
 		return err
 	}
-	a.node = a.client.Node(opts.NodeName, a.clusterChanged)
-	a.state = a.client.ConfigMap(opts.Namespace, api.StateName, a.clusterChanged)
+	a.nodeInformer = a.client.Node(opts.NodeName, a.clusterChanged)
+	a.stateInformer = a.client.ConfigMap(opts.Namespace, api.StateName, a.clusterChanged)
 	return nil
 }
 
 func (a *agent) clusterChanged() {
 	if published, ok := a.published(); ok {
-		if node := a.node.Get(); node != nil {
+		if node := a.node(); node != nil {
 			a.conn.Update(published, node.Labels[api.LabelSite])
 		}
 	}
-	a.wakePublisher.raise()
-	a.wakeProxies.raise()
-	a.wakeChecks.raise()
+	a.wakePublisher.Raise()
+	a.wakeProxies.Raise()
+	a.wakeChecks.Raise()
 }
+
+// node returns the cached Node, or nil.
+func (a *agent) node() *corev1.Node { return a.nodeInformer.Get("", a.nodeName) }
 
 // published returns the coordinator's state, if there is one that this release can read.
 func (a *agent) published() (state.State, bool) {
-	configMap := a.state.Get()
+	configMap := a.stateInformer.Get(a.namespace, api.StateName)
 	if configMap == nil {
 		return state.State{}, false
 	}
@@ -159,10 +167,10 @@ func (a *agent) published() (state.State, bool) {
 
 // awaitNode returns nil only if ctx has ended.
 func (a *agent) awaitNode(ctx context.Context) *corev1.Node {
-	for warned := false; a.wakePublisher.wait(ctx, time.Hour); {
-		switch nodes, synced := a.node.List(); {
-		case len(nodes) > 0:
-			return nodes[0]
+	for warned := false; a.wakePublisher.Wait(ctx, time.Hour); {
+		switch synced, node := a.nodeInformer.Synced(), a.node(); {
+		case node != nil:
+			return node
 		case synced && !warned:
 			warned = true
 			a.log.Warn("There is no Node of this name yet; if it never comes, check --node-name")
@@ -172,16 +180,16 @@ func (a *agent) awaitNode(ctx context.Context) *corev1.Node {
 }
 
 func (a *agent) watchCloud(ctx context.Context) {
-	for read, alive := cloud.Reader(a.root), true; alive; alive = sleep(ctx, cloudPeriod) {
+	for read, alive := cloud.Reader(a.root), true; alive; alive = wake.Sleep(ctx, cloudPeriod) {
 		a.cloud.set(read(), a.wakePublisher)
 	}
 }
 
 func (a *agent) watchLabels(ctx context.Context) {
-	for read, alive := labels.Reader(a.root), true; alive; alive = sleep(ctx, labelsPeriod) {
+	for read, alive := labels.Reader(a.root), true; alive; alive = wake.Sleep(ctx, labelsPeriod) {
 		result := read()
 		if _, known := a.labels.get(); known && !a.labels.holds(result) {
-			sleep(ctx, settleTime)
+			wake.Sleep(ctx, settleTime)
 			if !reflect.DeepEqual(result, read()) {
 				continue
 			}

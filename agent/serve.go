@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/mooring-dev/mooring/internal/wake"
 )
 
 const (
@@ -48,7 +50,7 @@ func (a *agent) serve(ctx context.Context, address string) {
 		if !warned && ctx.Err() == nil {
 			a.log.Warn("Cannot serve metrics and health, and will keep trying; --listen sets another address", "error", err)
 		}
-		if !sleep(ctx, listenRetry) {
+		if !wake.Sleep(ctx, listenRetry) {
 			return
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mooring-dev/mooring/api/state"
+	"github.com/mooring-dev/mooring/internal/wake"
 )
 
 const (
@@ -35,8 +36,8 @@ type router struct {
 	caFile, stateDir string
 	log              *slog.Logger
 
-	current atomic.Pointer[route]
-	doubt   chan struct{} // asks for a new search
+	current     atomic.Pointer[route]
+	searchAgain wake.Signal
 
 	// Only the goroutine that searches uses these.
 	routes     map[state.APIServer]*route
@@ -50,23 +51,16 @@ type router struct {
 func newRouter(p preference, caFile string, opts Options) *router {
 	return &router{
 		preference: p, caFile: caFile, stateDir: opts.StateDir, log: opts.Log,
-		doubt: make(chan struct{}, 1), routes: map[state.APIServer]*route{},
+		searchAgain: wake.NewSignal(), routes: map[state.APIServer]*route{},
 	}
 }
 
 func (r *router) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := r.current.Load().RoundTrip(req)
 	if err != nil && !errors.Is(req.Context().Err(), context.Canceled) {
-		r.reconsider()
+		r.searchAgain.Raise()
 	}
 	return resp, err
-}
-
-func (r *router) reconsider() {
-	select {
-	case r.doubt <- struct{}{}:
-	default:
-	}
 }
 
 func (r *router) update(published state.State, site string) {
@@ -76,7 +70,7 @@ func (r *router) update(published state.State, site string) {
 	changed := r.watched == nil || best != r.rank(*r.watched, r.site)[0]
 	r.watched, r.site = &published, site
 	if changed && best != r.current.Load().server {
-		r.reconsider()
+		r.searchAgain.Raise()
 	}
 }
 
@@ -101,7 +95,7 @@ func (r *router) candidates() []state.APIServer {
 // await searches until an address answers.
 func (r *router) await(ctx context.Context) error {
 	for delay := retryPause; !r.search(ctx, r.candidates()); delay = min(2*delay, maxRetryPause) {
-		if !pause(ctx, wait.Jitter(delay, 0.5)) {
+		if !wake.Sleep(ctx, wait.Jitter(delay, 0.5)) {
 			return ctx.Err()
 		}
 	}
@@ -115,9 +109,9 @@ func (r *router) follow(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-r.doubt:
+		case <-r.searchAgain:
 			if r.await(ctx) == nil {
-				pause(ctx, retryPause)
+				wake.Sleep(ctx, retryPause)
 			}
 		case <-ticker.C:
 			better := r.candidates()
@@ -145,7 +139,7 @@ func (r *router) search(ctx context.Context, servers []state.APIServer) bool {
 			continue
 		}
 		tries.Go(func() {
-			pause(ctx, time.Duration(i)*headStart)
+			wake.Sleep(ctx, time.Duration(i)*headStart)
 			err := route.try(ctx)
 			if err != nil && ctx.Err() == nil {
 				route.dialer.CloseAll() // or its watches hang on until TCP gives up
@@ -194,15 +188,5 @@ func (r *router) use(chosen *route, passedOver error) {
 			other.dialer.CloseAll() // its watches move over
 			delete(r.routes, server)
 		}
-	}
-}
-
-// pause waits, and reports whether ctx is still alive.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

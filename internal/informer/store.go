@@ -4,6 +4,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -29,9 +30,13 @@ func (m *Informer[T]) entryOf(object runtime.Object) *entry[T] {
 	return &entry[T]{cache.MetaObjectToName(object.(metav1.Object)), m.transform(object)}
 }
 
+// put stores a value, or deletes it if it is nil. The caller holds m.updating.
 func (m *Informer[T]) put(name cache.ObjectName, value *T) {
+	old := m.Get(name.Namespace, name.Name)
+	if isOlder(value, old) {
+		return // the watch has not yet caught up with Wrote, or the other way round
+	}
 	m.mu.Lock()
-	old := m.items[name]
 	if value == nil {
 		delete(m.items, name)
 	} else {
@@ -43,8 +48,21 @@ func (m *Informer[T]) put(name cache.ObjectName, value *T) {
 	}
 }
 
-// replace swaps the whole content at once, so that no reader sees half a list.
+// isOlder compares resourceVersions. It is false for values that are not API objects.
+func isOlder[T any](value, cached *T) bool {
+	object, ok := any(value).(metav1.Object)
+	if !ok || value == nil || cached == nil {
+		return false
+	}
+	order, err := resourceversion.CompareResourceVersion(object.GetResourceVersion(), any(cached).(metav1.Object).GetResourceVersion())
+	return err == nil && order < 0
+}
+
+// replace swaps the whole content at once, so that no reader sees half a list. It does not compare
+// resourceVersions, because they go backwards when etcd is restored from a backup.
 func (m *Informer[T]) replace(objects []runtime.Object) {
+	m.updating.Lock()
+	defer m.updating.Unlock()
 	items := make(map[cache.ObjectName]*T, len(objects))
 	for _, object := range objects {
 		if e := m.entryOf(object); e.value != nil {
@@ -84,11 +102,15 @@ func (s store[T]) Add(object any) error { return s.Update(object) }
 
 func (s store[T]) Update(object any) error {
 	e := s.m.entryOf(object.(runtime.Object))
+	s.m.updating.Lock()
+	defer s.m.updating.Unlock()
 	s.m.put(e.name, e.value)
 	return nil
 }
 
 func (s store[T]) Delete(object any) error {
+	s.m.updating.Lock()
+	defer s.m.updating.Unlock()
 	s.m.put(cache.MetaObjectToName(object.(metav1.Object)), nil)
 	return nil
 }
