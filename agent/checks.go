@@ -45,39 +45,39 @@ type serviceWatch struct {
 }
 
 // checkHost tells the monitor what to check, and passes its verdicts on.
-type checkHost struct {
+type checkDelegate struct {
 	*agent
 	// start runs a mirror until it is stopped, or the checks end.
-	start    func(run ...func(context.Context)) (stop context.CancelFunc)
-	system   *informer.Informer[corev1.Service]
-	watches  map[state.Service]serviceWatch // with no port
-	warnings []string
+	start      func(run ...func(context.Context)) (stop context.CancelFunc)
+	kubeSystem *informer.Informer[corev1.Service]
+	watches    map[state.Service]serviceWatch // with no port
+	warnings   []string
 	// lastState outlasts a deleted or unreadable ConfigMap.
 	lastState state.State
 }
 
-func (a *agent) watchChecks(ctx context.Context, earlier []facts.Check) {
-	var mirrors sync.WaitGroup
-	defer mirrors.Wait()
-	h := &checkHost{agent: a, system: a.client.Services(metav1.NamespaceSystem, a.wakeChecks.Raise), watches: map[state.Service]serviceWatch{}}
-	h.start = func(runs ...func(context.Context)) context.CancelFunc {
+func (a *agent) watchChecks(ctx context.Context, previous []facts.Check) {
+	var informers sync.WaitGroup
+	defer informers.Wait()
+	d := &checkDelegate{agent: a, kubeSystem: a.client.Services(metav1.NamespaceSystem, a.wakeChecks.Raise), watches: map[state.Service]serviceWatch{}}
+	d.start = func(runs ...func(context.Context)) context.CancelFunc {
 		ctx, stop := context.WithCancel(ctx)
 		for _, run := range runs {
-			mirrors.Go(func() { run(ctx) })
+			informers.Go(func() { run(ctx) })
 		}
 		return stop
 	}
-	defer h.start(h.system.Run)()
-	reach.Run(ctx, h, a.wakeChecks, earlier)
+	defer d.start(d.kubeSystem.Run)()
+	reach.Run(ctx, d, a.wakeChecks, previous)
 }
 
 // recallChecks keeps a restart from writing: the earlier verdicts stand until the checks have caught up.
-func recallChecks(earlier *facts.Facts) (found checkFindings) {
-	if earlier == nil {
+func restoreChecks(previous *facts.Facts) (found checkFindings) {
+	if previous == nil {
 		return found
 	}
-	found.checks = earlier.Checks
-	for _, w := range earlier.Warnings {
+	found.checks = previous.Checks
+	for _, w := range previous.Warnings {
 		if w.Source == facts.SourceChecks {
 			found.warnings = append(found.warnings, w.Message)
 		}
@@ -86,38 +86,38 @@ func recallChecks(earlier *facts.Facts) (found checkFindings) {
 }
 
 // Plan implements reach.Host.
-func (h *checkHost) Plan() (reach.Plan, bool) {
-	proxies, looked := h.proxies.get()
-	node := h.node()
-	if !h.stateInformer.Synced() || !h.system.Synced() || !looked || node == nil {
+func (d *checkDelegate) Plan() (reach.Plan, bool) {
+	proxies, inspected := d.proxies.get()
+	node := d.node()
+	if !d.stateInformer.Synced() || !d.kubeSystem.Synced() || !inspected || node == nil {
 		return reach.Plan{}, false
 	}
-	if published, ok := h.published(); ok {
-		h.lastState = published
+	if published, ok := d.publishedState(); ok {
+		d.lastState = published
 	}
 	plan := reach.Plan{
-		Interval: cmp.Or(max(time.Duration(h.lastState.CheckIntervalSeconds)*time.Second, 0), defaultCheckInterval),
+		Interval: cmp.Or(max(time.Duration(d.lastState.CheckIntervalSeconds)*time.Second, 0), defaultCheckInterval),
 		Proxies:  reach.Proxies{All: proxies.Proxies, Unsynced: proxies.Unsynced},
 	}
 
 	wanted := []state.Service{apiService}
 	for _, name := range dnsServices {
-		if s := h.system.Get(metav1.NamespaceSystem, name); s != nil && s.Spec.ClusterIP != corev1.ClusterIPNone {
+		if s := d.kubeSystem.Get(metav1.NamespaceSystem, name); s != nil && s.Spec.ClusterIP != corev1.ClusterIPNone {
 			wanted = append(wanted, state.Service{Namespace: metav1.NamespaceSystem, Name: name, Port: reach.DNSPort})
 			break
 		}
 	}
-	wanted = append(wanted, h.lastState.CheckServices...)
-	h.watchOnly(wanted)
+	wanted = append(wanted, d.lastState.CheckServices...)
+	d.watchOnly(wanted)
 
 	var (
 		warnings []string
 		caErr    error
 		ready    = true
 	)
-	plan.ClusterCA, caErr = h.conn.ClusterCA()
+	plan.ClusterCA, caErr = d.conn.ClusterCA()
 	for _, s := range wanted {
-		w := h.watches[withoutPort(s)]
+		w := d.watches[withoutPort(s)]
 		ready = ready && w.service.Synced() && w.slices.Synced()
 		service := w.service.Get(s.Namespace, s.Name)
 		var (
@@ -137,7 +137,7 @@ func (h *checkHost) Plan() (reach.Plan, bool) {
 		}
 		plan.Targets = append(plan.Targets, targets...)
 	}
-	h.warnings = warnings
+	d.warnings = warnings
 	return plan, ready
 }
 
@@ -146,49 +146,49 @@ func withoutPort(s state.Service) state.Service {
 	return s
 }
 
-func (h *checkHost) watchOnly(wanted []state.Service) {
-	unwanted := maps.Clone(h.watches)
+func (d *checkDelegate) watchOnly(wanted []state.Service) {
+	unwanted := maps.Clone(d.watches)
 	for _, s := range wanted {
 		key := withoutPort(s)
 		delete(unwanted, key)
-		if _, ok := h.watches[key]; !ok {
+		if _, ok := d.watches[key]; !ok {
 			w := serviceWatch{
-				service: h.client.Service(s.Namespace, s.Name, h.wakeChecks.Raise),
-				slices:  h.client.EndpointSlices(s.Namespace, s.Name, h.wakeChecks.Raise),
+				service: d.client.Service(s.Namespace, s.Name, d.wakeChecks.Raise),
+				slices:  d.client.EndpointSlices(s.Namespace, s.Name, d.wakeChecks.Raise),
 			}
-			w.stop = h.start(w.service.Run, w.slices.Run)
-			h.watches[key] = w
+			w.stop = d.start(w.service.Run, w.slices.Run)
+			d.watches[key] = w
 		}
 	}
 	for key, w := range unwanted {
 		w.stop()
-		delete(h.watches, key)
+		delete(d.watches, key)
 		series := prometheus.Labels{"service": key.Namespace + "/" + key.Name}
-		h.metrics.checks.DeletePartialMatch(series)
-		h.metrics.checkSeconds.DeletePartialMatch(series)
+		d.metrics.checks.DeletePartialMatch(series)
+		d.metrics.checkSeconds.DeletePartialMatch(series)
 	}
 }
 
 // Checked implements reach.Host.
-func (h *checkHost) Checked(verdict facts.Check, latency time.Duration) {
-	h.metrics.checks.WithLabelValues(verdict.Service, string(verdict.Family), string(verdict.Cause)).Inc()
+func (d *checkDelegate) Checked(verdict facts.Check, latency time.Duration) {
+	d.metrics.checks.WithLabelValues(verdict.Service, string(verdict.Family), string(verdict.Cause)).Inc()
 	if latency > 0 {
-		h.metrics.checkSeconds.WithLabelValues(verdict.Service, string(verdict.Family)).Observe(latency.Seconds())
+		d.metrics.checkSeconds.WithLabelValues(verdict.Service, string(verdict.Family)).Observe(latency.Seconds())
 	}
-	h.log.Debug("Checked a ClusterIP", "check", verdict)
+	d.log.Debug("Checked a ClusterIP", "check", verdict)
 }
 
 // Publish implements reach.Host.
-func (h *checkHost) Publish(checks []facts.Check) {
-	before, _ := h.checks.get()
+func (d *checkDelegate) Publish(checks []facts.Check) {
+	before, _ := d.checks.get()
 	for _, c := range checks {
 		switch {
 		case slices.Contains(before.checks, c):
 		case c.Cause == api.CauseReachable:
-			h.log.Info("A ClusterIP answers", "check", c)
+			d.log.Info("A ClusterIP answers", "check", c)
 		default:
-			h.log.Warn("A ClusterIP does not work", "check", c, "remedy", c.Cause.Remedy())
+			d.log.Warn("A ClusterIP does not work", "check", c, "remedy", c.Cause.Remedy())
 		}
 	}
-	h.checks.set(checkFindings{checks, h.warnings}, h.wakePublisher)
+	d.checks.set(checkFindings{checks, d.warnings}, d.wakePublisher)
 }

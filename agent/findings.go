@@ -17,7 +17,7 @@ type findings struct {
 	bootID     string
 	bootErr    error
 	providerID string
-	cloud      cloud.Clues
+	cloud      cloud.Sources
 	labels     labels.Result
 	proxies    proxyFindings
 	checks     checkFindings
@@ -60,9 +60,9 @@ func (f findings) document() *facts.Facts {
 
 // shrink drops what matters least until the document fits. Without checks and warnings it always does.
 func shrink(doc *facts.Facts) {
-	const warningsWorthKeeping = 3
+	const minWarnings = 3
 	for len(doc.Encode()) > facts.MaxBytes && len(doc.Warnings)+len(doc.Checks) > 0 {
-		if len(doc.Warnings) > warningsWorthKeeping || len(doc.Checks) == 0 {
+		if len(doc.Warnings) > minWarnings || len(doc.Checks) == 0 {
 			doc.Warnings = doc.Warnings[:len(doc.Warnings)-1]
 			continue
 		}

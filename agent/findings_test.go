@@ -30,15 +30,15 @@ func TestTheDocumentAlwaysFits(t *testing.T) {
 func TestWhatARebootLeavesOfMemory(t *testing.T) {
 	ours := []facts.Dataplane{{Mode: facts.ModeNFTables}}
 	for _, tc := range []struct {
-		earlier facts.Facts
-		want    bool
+		previous facts.Facts
+		want     bool
 	}{
 		{facts.Facts{Proxies: []facts.Proxy{{State: facts.Starting}}}, true},
 		{facts.Facts{ForeignBeforeBoot: true}, true},
 		{facts.Facts{Proxies: []facts.Proxy{{State: facts.Stale}, {State: facts.Live, Managed: true}}, ManagedDataplanes: ours}, false},
 	} {
-		if got := recall(&tc.earlier, "new"); got.foreignBeforeBoot != tc.want || got.Managed != nil {
-			t.Errorf("from %s, recalled %+v", tc.earlier.Encode(), got)
+		if got := restoreProxies(&tc.previous, "new"); got.foreignBeforeBoot != tc.want || got.Managed != nil {
+			t.Errorf("from %s, recalled %+v", tc.previous.Encode(), got)
 		}
 	}
 }

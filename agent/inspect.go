@@ -31,7 +31,7 @@ func Inspect(ctx context.Context, hostRoot string) *facts.Facts {
 	sources.Go(func() {
 		inspector := proxy.NewInspector(root, nil)
 		defer inspector.Close()
-		found.proxies.Report, found.proxies.err = inspector.Look(ctx)
+		found.proxies.Report, found.proxies.err = inspector.Inspect(ctx)
 	})
 	sources.Wait()
 	return found.document()

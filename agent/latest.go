@@ -20,14 +20,14 @@ func (l *latest[T]) get() (value T, known bool) {
 	return l.value, l.known
 }
 
-func (l *latest[T]) holds(value T) bool {
+func (l *latest[T]) equals(value T) bool {
 	held, known := l.get()
 	return known && reflect.DeepEqual(held, value)
 }
 
 // set raises the signals if the value is news.
 func (l *latest[T]) set(value T, readers ...wake.Signal) {
-	if l.holds(value) {
+	if l.equals(value) {
 		return
 	}
 	l.mu.Lock()

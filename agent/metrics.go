@@ -31,7 +31,7 @@ var (
 type metrics struct {
 	registry       *prometheus.Registry
 	writes, clears *prometheus.CounterVec
-	lookSeconds    prometheus.Histogram
+	inspectSeconds prometheus.Histogram
 	checks         *prometheus.CounterVec
 	checkSeconds   *prometheus.HistogramVec
 	facts          atomic.Pointer[facts.Facts]
@@ -55,7 +55,7 @@ func newMetrics() *metrics {
 		m.writes.WithLabelValues(outcome)
 		m.clears.WithLabelValues(outcome)
 	}
-	m.lookSeconds = with.NewHistogram(prometheus.HistogramOpts{
+	m.inspectSeconds = with.NewHistogram(prometheus.HistogramOpts{
 		Name: "mooring_agent_inspection_duration_seconds", Help: "Time taken by one look at the proxies.",
 		Buckets: prometheus.ExponentialBuckets(0.001, 4, 7),
 	})

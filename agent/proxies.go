@@ -16,15 +16,15 @@ import (
 )
 
 const (
-	lookPeriod = time.Second
+	inspectPeriod = time.Second
 	// While a proxy is on its way a new node is waiting for it, so the agent looks
 	// more often; but not for ever, as the proxy may never come.
-	hurriedPeriod = 150 * time.Millisecond
-	hurryLimit    = 30 * time.Second
+	fastInspectPeriod = 150 * time.Millisecond
+	fastInspectLimit  = 30 * time.Second
 	// maxFailedLooks in a row make the proxies unknown. Fewer may be a table changing under the reader.
-	maxFailedLooks = 3
-	clearTimeout   = 5 * time.Minute
-	clearRetry     = 10 * time.Second
+	maxInspectFailures = 3
+	clearTimeout       = 5 * time.Minute
+	clearRetry         = 10 * time.Second
 )
 
 // proxyFindings are the last look at the proxies, and what is remembered about them.
@@ -37,26 +37,26 @@ type proxyFindings struct {
 }
 
 // recall returns what earlier facts, which may be nil, still say in this boot.
-func recall(earlier *facts.Facts, bootID string) proxyFindings {
+func restoreProxies(previous *facts.Facts, bootID string) proxyFindings {
 	switch {
-	case earlier == nil:
+	case previous == nil:
 		return proxyFindings{}
-	case earlier.BootID != bootID:
-		_, foreign := earlier.Foreign(facts.Live, facts.Starting)
-		return proxyFindings{foreignBeforeBoot: foreign || earlier.ForeignBeforeBoot}
+	case previous.BootID != bootID:
+		_, foreign := previous.Foreign(facts.Live, facts.Starting)
+		return proxyFindings{foreignBeforeBoot: foreign || previous.ForeignBeforeBoot}
 	}
 	return proxyFindings{
-		Report:         proxy.Report{Managed: earlier.ManagedDataplanes},
-		managedNodeUID: earlier.ManagedNodeUID, foreignBeforeBoot: earlier.ForeignBeforeBoot,
+		Report:         proxy.Report{Managed: previous.ManagedDataplanes},
+		managedNodeUID: previous.ManagedNodeUID, foreignBeforeBoot: previous.ForeignBeforeBoot,
 	}
 }
 
 // ofThisBoot returns the facts, or nil if they are of another boot.
-func (a *agent) ofThisBoot(earlier *facts.Facts) *facts.Facts {
-	if earlier == nil || earlier.BootID != a.bootID {
+func (a *agent) ofThisBoot(previous *facts.Facts) *facts.Facts {
+	if previous == nil || previous.BootID != a.bootID {
 		return nil
 	}
-	return earlier
+	return previous
 }
 
 func (f proxyFindings) has(state facts.State) bool {
@@ -85,16 +85,16 @@ func (f proxyFindings) released(node *corev1.Node) bool {
 // proxyWatch is the state of the loop that looks at the proxies.
 type proxyWatch struct {
 	*agent
-	inspector    *proxy.Inspector
-	found        proxyFindings
-	failedLooks  int
-	clearErr     error
-	clearAfter   time.Time
-	waitingSince time.Time
+	inspector       *proxy.Inspector
+	found           proxyFindings
+	inspectFailures int
+	clearErr        error
+	clearAfter      time.Time
+	waitingSince    time.Time
 }
 
-func (a *agent) watchProxies(ctx context.Context, earlier *facts.Facts) {
-	w := &proxyWatch{agent: a, inspector: proxy.NewInspector(a.root, a.ofThisBoot(earlier)), found: recall(earlier, a.bootID)}
+func (a *agent) watchProxies(ctx context.Context, previous *facts.Facts) {
+	w := &proxyWatch{agent: a, inspector: proxy.NewInspector(a.root, a.ofThisBoot(previous)), found: restoreProxies(previous, a.bootID)}
 	defer w.inspector.Close()
 	for a.wakeProxies.Wait(ctx, w.step(ctx)) {
 	}
@@ -109,16 +109,16 @@ func (w *proxyWatch) step(ctx context.Context) time.Duration {
 		}
 	}
 	start := time.Now()
-	w.lookedAt.Store(&start)
-	report, err := w.inspector.Look(ctx)
-	w.metrics.lookSeconds.Observe(time.Since(start).Seconds())
+	w.inspectedAt.Store(&start)
+	report, err := w.inspector.Inspect(ctx)
+	w.metrics.inspectSeconds.Observe(time.Since(start).Seconds())
 	if err != nil {
-		if w.failedLooks++; w.failedLooks < maxFailedLooks || ctx.Err() != nil {
-			return hurriedPeriod
+		if w.inspectFailures++; w.inspectFailures < maxInspectFailures || ctx.Err() != nil {
+			return fastInspectPeriod
 		}
 		w.found.Report, w.found.err = proxy.Report{Managed: w.found.Managed}, err
-		w.share()
-		return lookPeriod
+		w.storeFindings()
+		return inspectPeriod
 	}
 
 	node := w.node()
@@ -126,30 +126,30 @@ func (w *proxyWatch) step(ctx context.Context) time.Duration {
 	if len(clearable) == 0 {
 		w.clearErr = nil
 	}
-	w.failedLooks, w.found.Report, w.found.err = 0, report, w.clearErr
+	w.inspectFailures, w.found.Report, w.found.err = 0, report, w.clearErr
 	if w.found.has(facts.Live) {
 		w.found.foreignBeforeBoot = false // it is back, or we have taken over
 	}
-	w.share()
+	w.storeFindings()
 
 	if len(clearable) > 0 && time.Now().After(w.clearAfter) {
 		w.clear(ctx, clearable[0])
-		return hurriedPeriod
+		return fastInspectPeriod
 	}
 	if !w.found.has(facts.Starting) && (!isManaged(node) || w.found.has(facts.Live)) {
 		w.waitingSince = time.Time{}
-		return lookPeriod
+		return inspectPeriod
 	}
 	if w.waitingSince.IsZero() {
 		w.waitingSince = time.Now()
 	}
-	if time.Since(w.waitingSince) > hurryLimit {
-		return lookPeriod
+	if time.Since(w.waitingSince) > fastInspectLimit {
+		return inspectPeriod
 	}
-	return hurriedPeriod
+	return fastInspectPeriod
 }
 
-func (w *proxyWatch) share() {
+func (w *proxyWatch) storeFindings() {
 	if before, known := w.proxies.get(); !known || !slices.Equal(before.Proxies, w.found.Proxies) {
 		w.log.Info("Found proxies", "proxies", w.found.Proxies)
 		w.waitingSince = time.Time{}
@@ -166,7 +166,7 @@ func (w *proxyWatch) clear(ctx context.Context, d facts.Dataplane) {
 		w.clearErr = nil
 		w.metrics.clears.WithLabelValues(outcomeSuccess).Inc()
 		log.Info("Cleared the managed proxy's leftover rules")
-	case errors.Is(err, proxy.ErrProxyArrived), errors.Is(ctx.Err(), context.Canceled):
+	case errors.Is(err, proxy.ErrProxyStarted), errors.Is(ctx.Err(), context.Canceled):
 	default:
 		w.clearErr, w.clearAfter = fmt.Errorf("cannot clear the managed proxy's leftover rules: %w", err), time.Now().Add(clearRetry)
 		w.metrics.clears.WithLabelValues(outcomeFailure).Inc()

@@ -60,15 +60,15 @@ type agent struct {
 	nodeInformer  *informer.Informer[corev1.Node]
 	stateInformer *informer.Informer[corev1.ConfigMap]
 
-	cloud   latest[cloud.Clues]
+	cloud   latest[cloud.Sources]
 	labels  latest[labels.Result]
 	proxies latest[proxyFindings]
 	checks  latest[checkFindings]
 
 	wakePublisher, wakeProxies, wakeChecks wake.Signal
 
-	ready    atomic.Bool // the facts have reached the Node, and writes are not failing for good
-	lookedAt atomic.Pointer[time.Time]
+	ready       atomic.Bool // the facts have reached the Node, and writes are not failing for good
+	inspectedAt atomic.Pointer[time.Time]
 }
 
 // Run keeps the facts on the Node until ctx ends. It fails only on bad options:
@@ -117,9 +117,9 @@ func Run(ctx context.Context, opts Options) error {
 	if node == nil {
 		return nil
 	}
-	earlier, _ := facts.Parse(node.Annotations[api.AnnotationFacts]) // unreadable facts are as good as none
-	start(func(ctx context.Context) { a.watchProxies(ctx, earlier) })
-	checked := recallChecks(a.ofThisBoot(earlier))
+	previous, _ := facts.Parse(node.Annotations[api.AnnotationFacts]) // unreadable facts are as good as none
+	start(func(ctx context.Context) { a.watchProxies(ctx, previous) })
+	checked := restoreChecks(a.ofThisBoot(previous))
 	a.checks.set(checked, a.wakePublisher)
 	start(func(ctx context.Context) { a.watchChecks(ctx, checked.checks) })
 	a.publish(ctx)
@@ -142,7 +142,7 @@ func (a *agent) connect(ctx context.Context, opts Options) (err error) {
 }
 
 func (a *agent) clusterChanged() {
-	if published, ok := a.published(); ok {
+	if published, ok := a.publishedState(); ok {
 		if node := a.node(); node != nil {
 			a.conn.Update(published, node.Labels[api.LabelSite])
 		}
@@ -156,7 +156,7 @@ func (a *agent) clusterChanged() {
 func (a *agent) node() *corev1.Node { return a.nodeInformer.Get("", a.nodeName) }
 
 // published returns the coordinator's state, if there is one that this release can read.
-func (a *agent) published() (state.State, bool) {
+func (a *agent) publishedState() (state.State, bool) {
 	configMap := a.stateInformer.Get(a.namespace, api.StateName)
 	if configMap == nil {
 		return state.State{}, false
@@ -188,7 +188,7 @@ func (a *agent) watchCloud(ctx context.Context) {
 func (a *agent) watchLabels(ctx context.Context) {
 	for read, alive := labels.Reader(a.root), true; alive; alive = wake.Sleep(ctx, labelsPeriod) {
 		result := read()
-		if _, known := a.labels.get(); known && !a.labels.holds(result) {
+		if _, known := a.labels.get(); known && !a.labels.equals(result) {
 			wake.Sleep(ctx, settleTime)
 			if !reflect.DeepEqual(result, read()) {
 				continue

@@ -181,8 +181,8 @@ func TestRun(t *testing.T) {
 
 		t.Log("A foreign proxy is remembered over a reboot, until some proxy is live.")
 		stop()
-		earlier := facts.Facts{Version: facts.Version, BootID: "boot-0", Proxies: []facts.Proxy{{Name: facts.Cilium, State: facts.Live}}}
-		f.patchNode(fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}}`, api.AnnotationFacts, earlier.Encode()))
+		previous := facts.Facts{Version: facts.Version, BootID: "boot-0", Proxies: []facts.Proxy{{Name: facts.Cilium, State: facts.Live}}}
+		f.patchNode(fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}}`, api.AnnotationFacts, previous.Encode()))
 		f.startAgent()
 		f.await("the memory of it", func(got *facts.Facts) bool { return got.BootID == "boot-1" && got.ForeignBeforeBoot })
 		hosttest.KubeProxy{Dataplane: kernel.NFTables}.Start(t, f.Server)

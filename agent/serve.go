@@ -30,7 +30,7 @@ func (a *agent) serve(ctx context.Context, address string) {
 		MaxRequestsInFlight: 4,
 	}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if looked := a.lookedAt.Load(); looked != nil && time.Since(*looked) > stuckAfter {
+		if inspected := a.inspectedAt.Load(); inspected != nil && time.Since(*inspected) > stuckAfter {
 			http.Error(w, "the agent has stopped looking at the proxies", http.StatusInternalServerError)
 			return
 		}

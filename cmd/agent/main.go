@@ -83,7 +83,7 @@ func runCommand() *cobra.Command {
 				return fmt.Errorf("--listen: %q is not an address: write :PORT or HOST:PORT", opts.Listen)
 			}
 			opts.Log = logging.New(cmd.ErrOrStderr(), level)
-			stayLean()
+			reduceMemoryUse()
 			return agent.Run(cmd.Context(), opts)
 		},
 	}
@@ -101,7 +101,7 @@ func runCommand() *cobra.Command {
 
 // stayLean sizes the runtime for a program that mostly waits, on every node of a
 // fleet: by default it keeps caches for each core, and lets 4 MiB of garbage pile up.
-func stayLean() {
+func reduceMemoryUse() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
 	}

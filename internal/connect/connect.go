@@ -90,7 +90,7 @@ func inPod(ctx context.Context, pod *rest.Config, flag state.APIServer, opts Opt
 	if err := r.await(ctx); err != nil {
 		return nil, err
 	}
-	go r.follow(ctx)
+	go r.keepBestRoute(ctx)
 	return &Connection{router: r, ca: pod.TLSClientConfig, config: &rest.Config{
 		Host:            placeholderHost,
 		Transport:       r,

@@ -20,11 +20,11 @@ func (c *Connection) ConfiguredAddress() string {
 
 // Reachable reports whether the server answers with a certificate signed by the cluster's CA. It sends no credentials.
 func (c *Connection) Reachable(ctx context.Context, server state.APIServer) bool {
-	trust := rest.TLSClientConfig{CAFile: c.config.CAFile, CAData: c.config.CAData, ServerName: server.TLSServerName}
+	tlsConfig := rest.TLSClientConfig{CAFile: c.config.CAFile, CAData: c.config.CAData, ServerName: server.TLSServerName}
 	if c.router != nil {
-		trust.CAFile = c.router.caFile
+		tlsConfig.CAFile = c.router.caFile
 	}
-	client, err := rest.HTTPClientFor(&rest.Config{TLSClientConfig: trust, Timeout: answerTimeout})
+	client, err := rest.HTTPClientFor(&rest.Config{TLSClientConfig: tlsConfig, Timeout: answerTimeout})
 	if err != nil {
 		return false
 	}

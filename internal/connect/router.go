@@ -21,13 +21,13 @@ import (
 const (
 	placeholderHost = "https://api-server.invalid"
 	// headStart lets a better address answer before the next is troubled.
-	headStart = 200 * time.Millisecond
+	staggerDelay = 200 * time.Millisecond
 	// The pause between searches starts short, for a new node, and grows, for a
 	// fleet whose API server is restarting.
 	retryPause    = 250 * time.Millisecond
 	maxRetryPause = 4 * time.Second
 	// returnPeriod is how often a connection on a fallback tries the better addresses.
-	returnPeriod = time.Minute
+	failbackPeriod = time.Minute
 )
 
 // router is an http.RoundTripper that sends each request to the best address that answers.
@@ -40,8 +40,8 @@ type router struct {
 	searchAgain wake.Signal
 
 	// Only the goroutine that searches uses these.
-	routes     map[state.APIServer]*route
-	complained bool
+	routes map[state.APIServer]*route
+	warned bool
 
 	mu      sync.Mutex
 	watched *state.State
@@ -102,8 +102,8 @@ func (r *router) await(ctx context.Context) error {
 	return nil
 }
 
-func (r *router) follow(ctx context.Context) {
-	ticker := time.NewTicker(returnPeriod)
+func (r *router) keepBestRoute(ctx context.Context) {
+	ticker := time.NewTicker(failbackPeriod)
 	defer ticker.Stop()
 	for {
 		select {
@@ -139,7 +139,7 @@ func (r *router) search(ctx context.Context, servers []state.APIServer) bool {
 			continue
 		}
 		tries.Go(func() {
-			wake.Sleep(ctx, time.Duration(i)*headStart)
+			wake.Sleep(ctx, time.Duration(i)*staggerDelay)
 			err := route.try(ctx)
 			if err != nil && ctx.Err() == nil {
 				route.dialer.CloseAll() // or its watches hang on until TCP gives up
@@ -156,8 +156,8 @@ func (r *router) search(ctx context.Context, servers []state.APIServer) bool {
 		}
 		failures = append(failures, err)
 	}
-	if err := errors.Join(failures...); err != nil && ctx.Err() == nil && !r.complained {
-		r.complained = true
+	if err := errors.Join(failures...); err != nil && ctx.Err() == nil && !r.warned {
+		r.warned = true
 		r.log.Warn("These API server addresses do not answer; if none here can, set the Site's spec.apiServer or --api-server", "error", err)
 	}
 	return false
@@ -167,15 +167,15 @@ func (r *router) route(server state.APIServer) (*route, error) {
 	if known, ok := r.routes[server]; ok {
 		return known, nil
 	}
-	made, err := newRoute(server, r.caFile)
+	created, err := newRoute(server, r.caFile)
 	if err == nil {
-		r.routes[server] = made
+		r.routes[server] = created
 	}
-	return made, err
+	return created, err
 }
 
 func (r *router) use(chosen *route, passedOver error) {
-	r.complained = false
+	r.warned = false
 	if r.current.Swap(chosen) != chosen {
 		attrs := []any{"address", chosen.server.URL, "source", chosen.server.Source}
 		if passedOver != nil {

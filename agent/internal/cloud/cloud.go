@@ -14,7 +14,7 @@ import (
 )
 
 // Clues are what the host's files say. A nil clue names no cloud.
-type Clues struct {
+type Sources struct {
 	dmi, cloudInit *facts.Cloud
 	// problems are the sources that could not be read.
 	problems []string
@@ -22,12 +22,12 @@ type Clues struct {
 
 // Reader returns a function that reads the clues. Its sources run side by side,
 // and one that hangs only makes itself unknown.
-func Reader(root hostfs.Root) func() Clues {
+func Reader(root hostfs.Root) func() Sources {
 	dmi := hostfs.WithTimeout(hostfs.Timeout, func() (*facts.Cloud, error) { return fromDMI(root) })
 	cloudInit := hostfs.WithTimeout(hostfs.Timeout, func() (*facts.Cloud, error) { return fromCloudInit(root) })
-	return func() Clues {
+	return func() Sources {
 		var (
-			c                    Clues
+			c                    Sources
 			dmiErr, cloudInitErr error
 			both                 sync.WaitGroup
 		)
@@ -46,17 +46,17 @@ func Reader(root hostfs.Root) func() Clues {
 
 // Identify returns the cloud, and warnings. The cloud is nil, for unknown, when
 // no source names one and some source could not be read.
-func (c Clues) Identify(providerID string) (*facts.Cloud, []string) {
+func (c Sources) Identify(providerID string) (*facts.Cloud, []string) {
 	var found *facts.Cloud
-	for _, clue := range []*facts.Cloud{c.dmi, c.cloudInit, fromProviderID(providerID)} {
+	for _, candidate := range []*facts.Cloud{c.dmi, c.cloudInit, fromProviderID(providerID)} {
 		switch {
-		case clue == nil:
+		case candidate == nil:
 		case found == nil:
-			found = new(*clue)
-		case clue.Provider == found.Provider:
-			found.Region = cmp.Or(found.Region, clue.Region)
-			found.Zone = cmp.Or(found.Zone, clue.Zone)
-			found.InstanceType = cmp.Or(found.InstanceType, clue.InstanceType)
+			found = new(*candidate)
+		case candidate.Provider == found.Provider:
+			found.Region = cmp.Or(found.Region, candidate.Region)
+			found.Zone = cmp.Or(found.Zone, candidate.Zone)
+			found.InstanceType = cmp.Or(found.InstanceType, candidate.InstanceType)
 		}
 	}
 	if found == nil && len(c.problems) == 0 {
@@ -80,14 +80,14 @@ func fromProviderID(id string) *facts.Cloud {
 	found := &facts.Cloud{Provider: provider, Evidence: "providerID=" + scheme + "://"}
 	if pattern := providerIDZones[provider]; pattern != nil {
 		if m := pattern.FindStringSubmatch(id); m != nil {
-			found.Zone, found.Region = short(m[1]), short(m[2])
+			found.Zone, found.Region = truncate(m[1]), truncate(m[2])
 		}
 	}
 	return found
 }
 
 // short bounds a value that firmware or a file chose.
-func short(value string) string {
+func truncate(value string) string {
 	const limit = 128
 	return strings.ToValidUTF8(value[:min(len(value), limit)], "")
 }

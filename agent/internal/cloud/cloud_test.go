@@ -107,8 +107,8 @@ func TestSourcesTogether(t *testing.T) {
 func FuzzClues(f *testing.F) {
 	f.Add([]byte(`{"v1": {"cloud_name": "aws", "region": "r"}}`), "aws:///us-east-1a/i-1")
 	f.Fuzz(func(t *testing.T, instanceData []byte, providerID string) {
-		clue, _ := parseInstanceData(instanceData)
-		got, _ := Clues{cloudInit: clue}.Identify(providerID)
+		candidate, _ := parseInstanceData(instanceData)
+		got, _ := Sources{cloudInit: candidate}.Identify(providerID)
 		if !got.Provider.Known() || len(got.Evidence+got.Region+got.Zone+got.InstanceType) > 512 {
 			t.Errorf("got %+v", got)
 		}

@@ -67,10 +67,10 @@ func parseInstanceData(data []byte) (*facts.Cloud, error) {
 	}
 	found := &facts.Cloud{
 		Provider: provider, Evidence: "cloud_name=" + name,
-		Region: short(doc.V1.Region), Zone: short(doc.V1.Zone), InstanceType: short(meta.InstanceType),
+		Region: truncate(doc.V1.Region), Zone: truncate(doc.V1.Zone), InstanceType: truncate(meta.InstanceType),
 	}
 	if provider == facts.Azure { // its availability_zone is the fault domain
-		found.Zone, found.InstanceType = short(meta.IMDS.Compute.Zone), short(meta.IMDS.Compute.VMSize)
+		found.Zone, found.InstanceType = truncate(meta.IMDS.Compute.Zone), truncate(meta.IMDS.Compute.VMSize)
 	}
 	return found, nil
 }

@@ -24,7 +24,7 @@ const (
 	amazonEC2 = "Amazon EC2"
 )
 
-type sign struct {
+type dmiRule struct {
 	file     string
 	matches  func(value, want string) bool
 	want     string
@@ -35,7 +35,7 @@ func equals(value, want string) bool { return value == want }
 
 // signs are in order of trust. A branded asset tag comes first, because such
 // clouds often run on another's stack and show its vendor and product.
-var signs = []sign{
+var dmiRules = []dmiRule{
 	{assetTag, equals, "7783-7084-3265-9085-8269-3286-77", facts.Azure},
 	{assetTag, equals, "OracleCloud.com", facts.Oracle},
 	{assetTag, equals, "HUAWEICLOUD", facts.Huawei},
@@ -95,7 +95,7 @@ func (d *dmi) get(file string) string {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !rootOnly && d.err == nil {
 		d.err = fmt.Errorf("%s: %w", file, err)
 	}
-	d.values[file] = short(strings.TrimSpace(string(data)))
+	d.values[file] = truncate(strings.TrimSpace(string(data)))
 	return d.values[file]
 }
 
@@ -104,7 +104,7 @@ func fromDMI(root hostfs.Root) (*facts.Cloud, error) {
 		return nil, err
 	}
 	d := &dmi{root: root, values: map[string]string{}}
-	for _, s := range signs {
+	for _, s := range dmiRules {
 		if value := d.get(s.file); s.matches(value, s.want) {
 			found := &facts.Cloud{Provider: s.provider, Evidence: s.file + "=" + value}
 			if s.want == amazonEC2 && strings.Contains(d.get(productName), ".") { // on Xen it is "HVM domU"

@@ -33,13 +33,13 @@ func isProxyChain(chain string) bool {
 type removal struct {
 	chains []string
 	// hooks are kube-proxy's jumps from the built-in chains, by target.
-	hooks map[string][]string
+	jumps map[string][]string
 	// borrowed are the chains to which someone else's rule jumps.
-	borrowed map[string]bool
+	referenced map[string]bool
 }
 
 func newRemoval() *removal {
-	return &removal{hooks: map[string][]string{}, borrowed: map[string]bool{}}
+	return &removal{jumps: map[string][]string{}, referenced: map[string]bool{}}
 }
 
 func (r *removal) visit(line string) {
@@ -65,20 +65,20 @@ func (r *removal) visit(line string) {
 	switch {
 	case verb != "-j" && verb != "-g" || !isProxyChain(target):
 	case slices.Contains(builtInChains, chain) && target != markMasqChain && strings.Contains(rule, `--comment "kubernetes `):
-		r.hooks[target] = append(r.hooks[target], rule)
+		r.jumps[target] = append(r.jumps[target], rule)
 	default:
-		r.borrowed[target] = true
+		r.referenced[target] = true
 	}
 }
 
 // script returns the input for iptables-restore --noflush, which is empty if
 // there is nothing to do. A borrowed chain is emptied, and stays.
 func (r *removal) script(table string) string {
-	chains, hooks := slices.Clone(r.chains), maps.Clone(r.hooks)
-	if r.borrowed[markMasqChain] {
+	chains, jumps := slices.Clone(r.chains), maps.Clone(r.jumps)
+	if r.referenced[markMasqChain] {
 		// The portmap plugin can be set to masquerade through these. They know no Service, so they can stay whole.
 		chains = slices.DeleteFunc(chains, func(chain string) bool { return chain == markMasqChain || chain == postroutingChain })
-		delete(hooks, postroutingChain)
+		delete(jumps, postroutingChain)
 	}
 	if len(chains) == 0 {
 		return ""
@@ -88,13 +88,13 @@ func (r *removal) script(table string) string {
 	for _, chain := range chains {
 		b.WriteString(":" + chain + " - [0:0]\n") // declaring a chain empties it
 	}
-	for _, target := range slices.Sorted(maps.Keys(hooks)) {
-		for _, rule := range hooks[target] {
+	for _, target := range slices.Sorted(maps.Keys(jumps)) {
+		for _, rule := range jumps[target] {
 			b.WriteString("-D " + rule + "\n")
 		}
 	}
 	for _, chain := range chains {
-		if !r.borrowed[chain] {
+		if !r.referenced[chain] {
 			b.WriteString("-X " + chain + "\n")
 		}
 	}

@@ -15,7 +15,7 @@ import (
 // Clear removes kube-proxy's rules from one dataplane, and leaves every other
 // rule. It calls mayProceed right before each change, and stops at its error.
 func (k *Kernel) Clear(ctx context.Context, d facts.Dataplane, mayProceed func() error) error {
-	defer k.Doubt()
+	defer k.Invalidate()
 	for _, f := range families {
 		var err error
 		switch d {
@@ -82,5 +82,5 @@ func (k *Kernel) hasTable(f family, d facts.Dataplane, table string) (bool, erro
 	if d == IPTablesLegacy {
 		return f.hasLegacyTable(table)
 	}
-	return k.nft.has(unix.NFT_MSG_GETTABLE, f.netfilter, name(unix.NFTA_TABLE_NAME, table))
+	return k.nft.has(unix.NFT_MSG_GETTABLE, f.netfilter, stringAttr(unix.NFTA_TABLE_NAME, table))
 }

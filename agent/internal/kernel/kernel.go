@@ -22,7 +22,7 @@ type Rules struct {
 	// Legacy and NFT say that the back end's nat chain KUBE-SERVICES holds rules.
 	Legacy, NFT bool
 	// NFTStamp changes whenever a kube-proxy syncs through iptables-nft.
-	NFTStamp [2]uint64
+	NFTRuleHandles [2]uint64
 	// KubeProxyTable is the table of kube-proxy's nftables mode.
 	KubeProxyTable bool
 	// KubeRouterChain is looked for in iptables-nft only.

@@ -39,8 +39,8 @@ func (k *Kernel) Rules(ctx context.Context) (Rules, error) {
 }
 
 // Doubt makes the next Rules read a changed legacy table, however lately it was read.
-func (k *Kernel) Doubt() {
+func (k *Kernel) Invalidate() {
 	for i := range k.legacy {
-		k.legacy[i].doubt()
+		k.legacy[i].invalidate()
 	}
 }

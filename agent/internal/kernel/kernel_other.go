@@ -22,7 +22,7 @@ func (*Kernel) Close() {}
 func (*Kernel) Rules(context.Context) (Rules, error) { return Rules{}, errNotLinux }
 
 // Doubt does nothing.
-func (*Kernel) Doubt() {}
+func (*Kernel) Invalidate() {}
 
 // Listeners fails.
 func (*Kernel) Listeners() ([]Listener, error) { return nil, errNotLinux }

@@ -20,7 +20,7 @@ const (
 	// last seen to hold kube-proxy's rules.
 	rereadPeriod = 5 * time.Minute
 	// restFactor keeps the reads of any other table to a hundredth of the time.
-	restFactor = 100
+	readBackoffFactor = 100
 )
 
 // legacyReader reads one family's legacy nat table. The kernel can only copy
@@ -33,7 +33,7 @@ type legacyReader struct {
 
 type tableSize struct{ rules, bytes uint32 }
 
-func (r *legacyReader) doubt() { r.nextRead = time.Time{} }
+func (r *legacyReader) invalidate() { r.nextRead = time.Time{} }
 
 func (r *legacyReader) read(ctx context.Context, f family) (bool, error) {
 	if exists, err := f.hasLegacyTable("nat"); err != nil || !exists {
@@ -67,7 +67,7 @@ func (r *legacyReader) read(ctx context.Context, f family) (bool, error) {
 	case found:
 		r.nextRead = time.Now().Add(rereadPeriod)
 	default:
-		r.nextRead = time.Now().Add(restFactor * time.Since(start))
+		r.nextRead = time.Now().Add(readBackoffFactor * time.Since(start))
 	}
 	return found, nil
 }

@@ -47,7 +47,7 @@ func (r *listenerReader) fromDiag() ([]Listener, error) {
 		request := make([]byte, requestLen)
 		request[0], request[1] = byte(f.domain), unix.IPPROTO_TCP
 		binary.NativeEndian.PutUint32(request[4:], 1<<tcpListen)
-		replies, err := r.socket.ask(unix.NETLINK_SOCK_DIAG, netlink.Message{
+		replies, err := r.socket.execute(unix.NETLINK_SOCK_DIAG, netlink.Message{
 			Header: netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: netlink.Request | netlink.Dump},
 			Data:   request,
 		})

@@ -22,7 +22,7 @@ type nftReader struct {
 }
 
 func (r *nftReader) read() (Rules, error) {
-	replies, err := r.socket.ask(unix.NETLINK_NETFILTER, nftRequest(unix.NFT_MSG_GETGEN, unix.AF_UNSPEC))
+	replies, err := r.socket.execute(unix.NETLINK_NETFILTER, nftRequest(unix.NFT_MSG_GETGEN, unix.AF_UNSPEC))
 	switch {
 	case unsupported(err):
 		return Rules{}, nil
@@ -58,16 +58,16 @@ func (r *nftReader) lookUp() (Rules, error) {
 		return found
 	}
 	hasTable := func(family byte, table string) bool {
-		return has(unix.NFT_MSG_GETTABLE, family, name(unix.NFTA_TABLE_NAME, table))
+		return has(unix.NFT_MSG_GETTABLE, family, stringAttr(unix.NFTA_TABLE_NAME, table))
 	}
 	hasChain := func(family byte, table, chain string) bool {
-		return has(unix.NFT_MSG_GETCHAIN, family, name(unix.NFTA_CHAIN_TABLE, table), name(unix.NFTA_CHAIN_NAME, chain))
+		return has(unix.NFT_MSG_GETCHAIN, family, stringAttr(unix.NFTA_CHAIN_TABLE, table), stringAttr(unix.NFTA_CHAIN_NAME, chain))
 	}
 	for i, f := range families {
 		if hasChain(f.netfilter, "nat", servicesChain) {
 			handle, err := firstRule(f.netfilter, "nat", servicesChain)
 			errs = append(errs, err)
-			rules.NFTStamp[i] = handle // every sync rewrites this chain
+			rules.NFTRuleHandles[i] = handle // every sync rewrites this chain
 			rules.NFT = rules.NFT || handle != 0
 		}
 		rules.KubeProxyTable = rules.KubeProxyTable || hasTable(f.netfilter, kubeProxyTable)
@@ -79,7 +79,7 @@ func (r *nftReader) lookUp() (Rules, error) {
 
 // has looks a table or a chain up by name.
 func (r *nftReader) has(kind int, family byte, names ...netlink.Attribute) (bool, error) {
-	_, err := r.socket.ask(unix.NETLINK_NETFILTER, nftRequest(kind, family, names...))
+	_, err := r.socket.execute(unix.NETLINK_NETFILTER, nftRequest(kind, family, names...))
 	// Older kernels refuse a family whose module is not loaded.
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EAFNOSUPPORT) {
 		return false, nil
@@ -90,7 +90,7 @@ func (r *nftReader) has(kind int, family byte, names ...netlink.Attribute) (bool
 // firstRule returns the handle of a chain's first rule, or 0 if it has none. The
 // kernel makes a dump only as fast as it is read, so hanging up ends it.
 func firstRule(family byte, table, chain string) (uint64, error) {
-	request := nftRequest(unix.NFT_MSG_GETRULE, family, name(unix.NFTA_RULE_TABLE, table), name(unix.NFTA_RULE_CHAIN, chain))
+	request := nftRequest(unix.NFT_MSG_GETRULE, family, stringAttr(unix.NFTA_RULE_TABLE, table), stringAttr(unix.NFTA_RULE_CHAIN, chain))
 	request.Header.Flags |= netlink.Dump
 	request.Header.Length = uint32(unix.NLMSG_HDRLEN + len(request.Data))
 	wire, err := request.MarshalBinary()
@@ -126,7 +126,7 @@ func firstRule(family byte, table, chain string) (uint64, error) {
 	}
 }
 
-func name(kind uint16, value string) netlink.Attribute {
+func stringAttr(kind uint16, value string) netlink.Attribute {
 	return netlink.Attribute{Type: kind, Data: nlenc.Bytes(value)}
 }
 

@@ -10,7 +10,7 @@ import (
 // socket is a netlink connection that is opened on first use.
 type socket struct{ conn *netlink.Conn }
 
-func (s *socket) ask(protocol int, request netlink.Message) ([]netlink.Message, error) {
+func (s *socket) execute(protocol int, request netlink.Message) ([]netlink.Message, error) {
 	if s.conn == nil {
 		conn, err := netlink.Dial(protocol, nil)
 		if err != nil {

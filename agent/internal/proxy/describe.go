@@ -8,7 +8,7 @@ import (
 )
 
 // describe returns one entry for each proxy, and one for each set of rules that none of them accounts for.
-func (h *history) describe(s sight) []facts.Proxy {
+func (o *ruleOwnership) describe(obs observation) []facts.Proxy {
 	proxies := []facts.Proxy{}
 	add := func(p facts.Proxy) {
 		if !slices.Contains(proxies, p) {
@@ -17,18 +17,18 @@ func (h *history) describe(s sight) []facts.Proxy {
 	}
 
 	claimed := map[facts.Dataplane]bool{}
-	for _, p := range s.processes {
+	for _, p := range obs.processes {
 		entry := facts.Proxy{Name: facts.KubeProxy, Mode: p.mode, State: facts.Starting, Managed: p.managed, Revision: p.revision}
 		if p.synced() {
 			entry.State = facts.Live
 		}
 		// A proxy that has not synced accounts only for what its own kind left before it.
-		claims := func(d facts.Dataplane) bool { return s.marked(d) && (p.synced() || h.ours[d] == p.managed) }
+		claims := func(d facts.Dataplane) bool { return obs.hasRules(d) && (p.synced() || o.ours[d] == p.managed) }
 		if own := (facts.Dataplane{Mode: p.mode}); p.mode != facts.ModeIPTables && claims(own) {
 			claimed[own] = true
 		}
 		if p.usesIPTables() {
-			backend := h.likelyBackend(p, claims)
+			backend := o.likelyBackend(p, claims)
 			claimed[facts.Dataplane{Mode: facts.ModeIPTables, Backend: backend}] = true
 			if p.mode == facts.ModeIPTables {
 				entry.Backend = backend
@@ -37,39 +37,39 @@ func (h *history) describe(s sight) []facts.Proxy {
 		add(entry)
 	}
 
-	strangerShown := false
+	unidentifiedReported := false
 	for _, d := range dataplanes {
-		partOfIPVS := d.Mode == facts.ModeIPTables && !h.ours[d] && s.ipvsLink && !claimed[kernel.IPVS]
-		if !s.marked(d) || claimed[d] || partOfIPVS {
+		partOfIPVS := d.Mode == facts.ModeIPTables && !o.ours[d] && obs.ipvsLink && !claimed[kernel.IPVS]
+		if !obs.hasRules(d) || claimed[d] || partOfIPVS {
 			continue
 		}
-		entry := facts.Proxy{Name: facts.KubeProxy, Mode: d.Mode, Backend: d.Backend, State: facts.Stale, Managed: h.ours[d]}
-		if s.stranger.holdsHealthPort && !entry.Managed {
-			entry.State, strangerShown = facts.Starting, true
+		entry := facts.Proxy{Name: facts.KubeProxy, Mode: d.Mode, Backend: d.Backend, State: facts.Stale, Managed: o.ours[d]}
+		if obs.unidentified.holdsHealthPort && !entry.Managed {
+			entry.State, unidentifiedReported = facts.Starting, true
 		}
 		add(entry)
 	}
-	if i := slices.IndexFunc(dataplanes, s.marked); i >= 0 && s.stranger.answersLikeProxy && !strangerShown {
+	if i := slices.IndexFunc(dataplanes, obs.hasRules); i >= 0 && obs.unidentified.answersLikeProxy && !unidentifiedReported {
 		// The only rules are ours, and it may be sharing them.
 		add(facts.Proxy{Name: facts.KubeProxy, Mode: dataplanes[i].Mode, Backend: dataplanes[i].Backend, State: facts.Starting})
 	}
-	return append(proxies, s.cnis...)
+	return append(proxies, obs.cnis...)
 }
 
 // likelyBackend returns the proven back end, else a guess that serves only to
 // describe the process: nothing is cleared on the strength of it.
-func (h *history) likelyBackend(p process, claims func(facts.Dataplane) bool) facts.Backend {
-	if proven := h.backends[p.socket]; proven != "" {
-		return proven
+func (o *ruleOwnership) likelyBackend(p process, claims func(facts.Dataplane) bool) facts.Backend {
+	if confirmed := o.backends[p.socket]; confirmed != "" {
+		return confirmed
 	}
 	var guesses []facts.Backend
-	for _, earlier := range h.proxies {
+	for _, earlier := range o.proxies {
 		if earlier.Managed == p.managed && earlier.Mode == p.mode && earlier.State != facts.Stale {
 			guesses = append(guesses, earlier.Backend)
 		}
 	}
 	for _, d := range []facts.Dataplane{kernel.IPTablesNFT, kernel.IPTablesLegacy} {
-		if h.ours[d] == p.managed {
+		if o.ours[d] == p.managed {
 			guesses = append(guesses, d.Backend)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // lookTimeout is reached only by a legacy iptables program that hangs.
-const lookTimeout = 15 * time.Second
+const inspectTimeout = 15 * time.Second
 
 // Report is the outcome of one look.
 type Report struct {
@@ -27,7 +27,7 @@ type Report struct {
 	Unsynced bool
 
 	// abandoned are those of Managed that no running proxy can be using.
-	abandoned []facts.Dataplane
+	unused []facts.Dataplane
 }
 
 // Clearable returns the dataplanes from which our rules should go: either
@@ -38,7 +38,7 @@ func (r Report) Clearable(released bool) []facts.Dataplane {
 	_, oursRuns := seen.Ours(facts.Live, facts.Starting)
 	served := slices.ContainsFunc(r.Proxies, func(p facts.Proxy) bool { return p.State == facts.Live })
 	if served || released && !oursRuns {
-		return r.abandoned
+		return r.unused
 	}
 	return nil
 }
@@ -48,71 +48,71 @@ type Inspector struct {
 	// Family is the one in which a kube-proxy must have synced to be live. Empty means any.
 	Family facts.Family
 
-	root    hostfs.Root
-	kernel  kernel.Kernel
-	peers   peers
-	history history
+	root      hostfs.Root
+	kernel    kernel.Kernel
+	listeners listenerSet
+	ownership ruleOwnership
 }
 
 // NewInspector returns an Inspector that goes on from the facts that an earlier
 // agent published during this boot. They may be nil.
 func NewInspector(root hostfs.Root, earlier *facts.Facts) *Inspector {
-	return &Inspector{root: root, peers: peers{}, history: newHistory(earlier)}
+	return &Inspector{root: root, listeners: listenerSet{}, ownership: newRuleOwnership(earlier)}
 }
 
 // Close releases the Inspector's sockets.
 func (in *Inspector) Close() { in.kernel.Close() }
 
 // Look changes nothing on the host. After an error the proxies are unknown.
-func (in *Inspector) Look(ctx context.Context) (Report, error) {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+func (in *Inspector) Inspect(ctx context.Context) (Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
 
 	// A proxy opens its ports, writes rules, and then reports a sync. So rules are
 	// read before the ports, lest they seem ownerless, and again after news from the ports.
-	s := sight{at: time.Now()}
+	obs := observation{at: time.Now()}
 	var err error
-	if s.rules, err = in.kernel.Rules(ctx); err != nil {
+	if obs.rules, err = in.kernel.Rules(ctx); err != nil {
 		return Report{}, err
 	}
-	listeners, err := in.kernel.Listeners()
+	sockets, err := in.kernel.Listeners()
 	if err != nil {
 		return Report{}, err
 	}
-	if s.cnis, err = findCNIs(&in.kernel, in.root, s.rules, listeners); err != nil {
+	if obs.cnis, err = findCNIs(&in.kernel, in.root, obs.rules, sockets); err != nil {
 		return Report{}, err
 	}
-	in.peers.refresh(ctx, listeners, in.Family, in.history.undecided)
-	s.processes, s.stranger = in.peers.sum(s.cnis)
-	if !slices.Equal(s.processes, in.history.last.processes) {
-		in.kernel.Doubt()
-		if s.rules, err = in.kernel.Rules(ctx); err != nil {
+	in.listeners.refresh(ctx, sockets, in.Family, in.ownership.backendUnknown)
+	obs.processes, obs.unidentified = in.listeners.summarize(obs.cnis)
+	if !slices.Equal(obs.processes, in.ownership.last.processes) {
+		in.kernel.Invalidate()
+		if obs.rules, err = in.kernel.Rules(ctx); err != nil {
 			return Report{}, err
 		}
 	}
-	if s.ipvsLink, err = in.kernel.HasLink("kube-ipvs0"); err != nil {
+	if obs.ipvsLink, err = in.kernel.HasLink("kube-ipvs0"); err != nil {
 		return Report{}, err
 	}
 	if err := ctx.Err(); err != nil { // the peers' silence then means nothing
 		return Report{}, err
 	}
-	return in.history.judge(s), nil
+	return in.ownership.update(obs), nil
 }
 
 // ErrProxyArrived says that clearing stopped because a proxy may have started meanwhile.
-var ErrProxyArrived = errors.New("a proxy's port has opened since the last look")
+var ErrProxyStarted = errors.New("a proxy's port has opened since the last look")
 
 // Clear removes the rules from a dataplane that the last Report called clearable.
 func (in *Inspector) Clear(ctx context.Context, d facts.Dataplane) error {
 	err := in.kernel.Clear(ctx, d, func() error {
-		listeners, err := in.kernel.Listeners()
-		if err == nil && slices.ContainsFunc(listeners, in.peers.isNew) {
-			return ErrProxyArrived
+		sockets, err := in.kernel.Listeners()
+		if err == nil && slices.ContainsFunc(sockets, in.listeners.isNew) {
+			return ErrProxyStarted
 		}
 		return err
 	})
 	if err == nil {
-		in.history.ours[d] = false
+		in.ownership.ours[d] = false
 	}
 	return err
 }

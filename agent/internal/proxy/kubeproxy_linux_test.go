@@ -28,7 +28,7 @@ func newHost(t *testing.T, earlier *facts.Facts) host {
 func (h host) await(want string) (report Report) {
 	h.t.Helper()
 	expect.Eventually(h.t, want, func(ctx context.Context) (err error) {
-		if report, err = h.Look(ctx); err == nil && hosttest.Summary(report.Proxies) != want {
+		if report, err = h.Inspect(ctx); err == nil && hosttest.Summary(report.Proxies) != want {
 			err = fmt.Errorf("found %q", hosttest.Summary(report.Proxies))
 		}
 		return err
@@ -121,12 +121,12 @@ subjects: [{kind: User, name: nodes-only}]`))
 		h.wantClearable(h.await("our stale iptables nft"), true, kernel.IPTablesNFT)
 		stopTheirs = hosttest.KubeProxy{Dataplane: kernel.IPTablesLegacy, Flags: []string{"--metrics-bind-address=192.0.2.1:10249"}}.Start(t, server)
 		expect.Eventually(t, "its port", func(context.Context) error {
-			if listeners, err := h.kernel.Listeners(); !slices.ContainsFunc(listeners, h.peers.isNew) {
+			if listeners, err := h.kernel.Listeners(); !slices.ContainsFunc(listeners, h.listeners.isNew) {
 				return errors.Join(err, errors.New("not open"))
 			}
 			return nil
 		})
-		if err := h.Clear(t.Context(), kernel.IPTablesNFT); !errors.Is(err, ErrProxyArrived) {
+		if err := h.Clear(t.Context(), kernel.IPTablesNFT); !errors.Is(err, ErrProxyStarted) {
 			t.Fatalf("Clear returned %v", err)
 		}
 

@@ -58,7 +58,7 @@ func (e evidence) noRoute() bool { return slices.Contains(e.tries, probe.NoRoute
 func (e evidence) passed() bool { return !slices.ContainsFunc(e.tries, probe.Outcome.Failed) }
 
 // gather probes the ClusterIP, and the endpoints if that fails or some are suspect.
-func gather(ctx context.Context, t Target, proxies Proxies, clusterCA *x509.CertPool, suspect bool) evidence {
+func collectEvidence(ctx context.Context, t Target, proxies Proxies, clusterCA *x509.CertPool, probeEndpoints bool) evidence {
 	probeAll := func(addresses []netip.AddrPort) []probe.Outcome {
 		outcomes := make([]probe.Outcome, len(addresses))
 		var probes sync.WaitGroup
@@ -76,7 +76,7 @@ func gather(ctx context.Context, t Target, proxies Proxies, clusterCA *x509.Cert
 	e, start := evidence{Target: t, proxies: proxies}, time.Now()
 	e.tries = probeAll(slices.Repeat([]netip.AddrPort{t.address}, tries))
 	e.latency = time.Since(start)
-	if (suspect || !e.passed()) && !e.noRoute() && proxies.mayServe() {
+	if (probeEndpoints || !e.passed()) && !e.noRoute() && proxies.mayServe() {
 		e.direct = probeAll(t.endpoints[:min(len(t.endpoints), maxDirect)])
 	}
 	return e

@@ -22,7 +22,7 @@ type Plan struct {
 }
 
 // Host is the Monitor's link to the rest of the agent. Only Run's goroutine calls it.
-type Host interface {
+type Delegate interface {
 	// Plan reports false while the targets are not known.
 	Plan() (Plan, bool)
 	// Checked is told every verdict, before damping. The latency is 0 if the ClusterIP did not answer.
@@ -32,9 +32,9 @@ type Host interface {
 }
 
 // watch is a Target, with its schedule and its verdict.
-type watch struct {
+type targetState struct {
 	Target
-	damper
+	debouncer
 	due time.Time
 	// running is the check under way, if any.
 	running *attempt
@@ -42,28 +42,28 @@ type watch struct {
 
 type attempt struct {
 	cancel   context.CancelFunc
-	watch    *watch
+	target   *targetState
 	evidence evidence
 }
 
 type monitor struct {
-	host    Host
-	plan    Plan
-	watches []*watch
-	earlier []facts.Check
-	done    chan *attempt
-	probes  sync.WaitGroup
+	delegate Delegate
+	plan     Plan
+	targets  []*targetState
+	previous []facts.Check
+	done     chan *attempt
+	probes   sync.WaitGroup
 }
 
 // Run checks each target on a schedule of its own until ctx ends, and asks for
 // the plan again whenever wake delivers. Earlier verdicts stand until overturned.
-func Run(ctx context.Context, host Host, wake <-chan struct{}, earlier []facts.Check) {
-	m := &monitor{host: host, earlier: earlier, done: make(chan *attempt)}
+func Run(ctx context.Context, delegate Delegate, wake <-chan struct{}, previous []facts.Check) {
+	m := &monitor{delegate: delegate, previous: previous, done: make(chan *attempt)}
 	defer m.probes.Wait()
 	for {
 		idle := time.Hour
-		if plan, ok := host.Plan(); ok {
-			m.adopt(plan)
+		if plan, ok := delegate.Plan(); ok {
+			m.setPlan(plan)
 			m.publish()
 			idle = m.startDue(ctx)
 		}
@@ -78,67 +78,67 @@ func Run(ctx context.Context, host Host, wake <-chan struct{}, earlier []facts.C
 	}
 }
 
-func (m *monitor) adopt(plan Plan) {
+func (m *monitor) setPlan(plan Plan) {
 	wentLive := slices.ContainsFunc(plan.Proxies.All, func(p facts.Proxy) bool {
 		return p.State == facts.Live && !slices.Contains(m.plan.Proxies.All, p)
 	})
-	var watches []*watch
+	var targets []*targetState
 	for _, t := range plan.Targets {
-		same := func(w *watch) bool { return w.Service == t.Service && w.address == t.address }
-		if slices.ContainsFunc(watches, same) {
+		same := func(s *targetState) bool { return s.Service == t.Service && s.address == t.address }
+		if slices.ContainsFunc(targets, same) {
 			continue
 		}
-		w := &watch{}
-		if i := slices.IndexFunc(m.watches, same); i >= 0 {
-			w = m.watches[i]
+		s := &targetState{}
+		if i := slices.IndexFunc(m.targets, same); i >= 0 {
+			s = m.targets[i]
 		}
-		for _, c := range m.earlier {
+		for _, c := range m.previous {
 			if c.Service == t.Service && c.Address == t.address.String() {
-				w.published = c
+				s.published = c
 			}
 		}
-		w.Target = t
+		s.Target = t
 		if wentLive {
-			w.stop()
-			w.due = time.Time{}
-			w.proxyWentLive(time.Now())
+			s.stop()
+			s.due = time.Time{}
+			s.proxyWentLive(time.Now())
 		}
-		watches = append(watches, w)
+		targets = append(targets, s)
 	}
-	for _, w := range m.watches {
-		if !slices.Contains(watches, w) {
-			w.stop()
+	for _, s := range m.targets {
+		if !slices.Contains(targets, s) {
+			s.stop()
 		}
 	}
-	m.plan, m.watches, m.earlier = plan, watches, nil
+	m.plan, m.targets, m.previous = plan, targets, nil
 }
 
-func (w *watch) stop() {
-	if w.running != nil {
-		w.running.cancel()
-		w.running = nil
+func (s *targetState) stop() {
+	if s.running != nil {
+		s.running.cancel()
+		s.running = nil
 	}
 }
 
 // startDue returns the time until the next check is due.
 func (m *monitor) startDue(ctx context.Context) time.Duration {
 	idle := time.Hour
-	for _, w := range m.watches {
-		if w.running != nil {
+	for _, s := range m.targets {
+		if s.running != nil {
 			continue
 		}
-		if wait := time.Until(w.due); wait > 0 {
+		if wait := time.Until(s.due); wait > 0 {
 			idle = min(idle, wait)
 			continue
 		}
 		ctx, cancel := context.WithCancel(ctx)
-		a := &attempt{cancel: cancel, watch: w}
-		w.running = a
+		a := &attempt{cancel: cancel, target: s}
+		s.running = a
 		// Luck may send every try to the endpoints that work, and must not pass for recovery.
-		suspect := w.published.Cause == api.CauseSomeEndpointsUnreachable || w.candidate == api.CauseSomeEndpointsUnreachable
-		target, plan := w.Target, m.plan
+		probeEndpoints := s.published.Cause == api.CauseSomeEndpointsUnreachable || s.candidate == api.CauseSomeEndpointsUnreachable
+		target, plan := s.Target, m.plan
 		m.probes.Go(func() {
-			if a.evidence = gather(ctx, target, plan.Proxies, plan.ClusterCA, suspect); ctx.Err() != nil {
+			if a.evidence = collectEvidence(ctx, target, plan.Proxies, plan.ClusterCA, probeEndpoints); ctx.Err() != nil {
 				return
 			}
 			select {
@@ -151,31 +151,31 @@ func (m *monitor) startDue(ctx context.Context) time.Duration {
 }
 
 func (m *monitor) finish(a *attempt) {
-	w, e := a.watch, a.evidence
-	if w.running != a {
+	s, e := a.target, a.evidence
+	if s.running != a {
 		return
 	}
-	w.stop()
+	s.stop()
 	verdict, now := e.verdict(), time.Now()
 	if !e.passed() {
 		e.latency = 0
 	}
-	m.host.Checked(verdict, e.latency)
+	m.delegate.Checked(verdict, e.latency)
 
 	// The jitter spreads out a fleet that started together.
 	wait := time.Duration(float64(m.plan.Interval) * (0.9 + 0.2*rand.Float64()))
-	if w.observe(now, verdict, e.passed()) {
+	if s.observe(now, verdict, e.passed()) {
 		wait = min(wait, confirmTime)
 	}
-	w.due = now.Add(wait)
+	s.due = now.Add(wait)
 }
 
 func (m *monitor) publish() {
 	var checks []facts.Check
-	for _, w := range m.watches {
-		if w.published.Cause != "" {
-			checks = append(checks, w.published)
+	for _, s := range m.targets {
+		if s.published.Cause != "" {
+			checks = append(checks, s.published)
 		}
 	}
-	m.host.Publish(checks)
+	m.delegate.Publish(checks)
 }

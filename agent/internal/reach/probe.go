@@ -47,7 +47,7 @@ func (t Target) try(ctx context.Context, address netip.AddrPort, clusterCA *x509
 		defer secured.Close()
 		err = secured.HandshakeContext(ctx)
 	case dnsUDP:
-		err = askDNS(ctx, conn, t.address.Addr())
+		err = queryDNS(ctx, conn, t.address.Addr())
 	case plainTCP:
 	}
 	return classify(err)
@@ -72,7 +72,7 @@ func classify(err error) probe.Outcome {
 
 // askDNS asks for the name of the DNS Service's own address: cluster DNS answers
 // that by itself, whatever the cluster's domain. Any answer shows that the path works.
-func askDNS(ctx context.Context, conn net.Conn, ip netip.Addr) error {
+func queryDNS(ctx context.Context, conn net.Conn, ip netip.Addr) error {
 	id := uint16(rand.Uint32())
 	query, err := (&dnsmessage.Message{
 		Header:    dnsmessage.Header{ID: id},

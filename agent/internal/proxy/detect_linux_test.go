@@ -90,7 +90,7 @@ func TestMarks(t *testing.T) {
 				}
 				in := NewInspector(root, nil)
 				defer in.Close()
-				report, err := in.Look(t.Context())
+				report, err := in.Inspect(t.Context())
 				expect.Must(t, err)
 				if got := hosttest.Summary(report.Proxies); got != tc.want {
 					t.Errorf("got %q, want %q", got, tc.want)

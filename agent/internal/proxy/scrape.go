@@ -19,11 +19,11 @@ import (
 )
 
 const (
-	askTimeout = 2 * time.Second
+	scrapeTimeout = 2 * time.Second
 	// maxAnswer bounds what a stranger can make us read. k3s, whose /metrics
 	// holds the API server's too, comes closest.
-	maxAnswer      = 32 << 20
-	lastSyncMetric = "kubeproxy_sync_proxy_rules_last_timestamp_seconds"
+	maxResponseBytes = 32 << 20
+	lastSyncMetric   = "kubeproxy_sync_proxy_rules_last_timestamp_seconds"
 	// queuedMetric is there from the start, for each IP family that the proxy serves.
 	queuedMetric = "kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds"
 )
@@ -35,23 +35,23 @@ var (
 )
 
 // ask finds out what the peer is. An error means that it did not answer.
-func (p *peer) ask(ctx context.Context, family facts.Family, wantSync bool) error {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+func (l *listener) scrape(ctx context.Context, family facts.Family, wantSync bool) error {
+	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 	defer cancel()
-	addr := p.listener.Addr
+	addr := l.addr
 
 	if addr.Port() == healthPort {
 		body, err := fetch(ctx, addr, "/healthz")
 		if err != nil {
 			return err
 		}
-		if p.identity = otherProgram; bytes.Contains(body, []byte(`"lastUpdated"`)) {
-			p.identity = kubeProxy
+		if l.identity = otherProgram; bytes.Contains(body, []byte(`"lastUpdated"`)) {
+			l.identity = kubeProxy
 		}
 		return nil
 	}
 
-	process := p.process
+	process := l.process
 	if !wantSync {
 		body, err := fetch(ctx, addr, "/proxyMode")
 		if err != nil {
@@ -60,14 +60,14 @@ func (p *peer) ask(ctx context.Context, family facts.Family, wantSync bool) erro
 		switch mode := facts.Mode(bytes.TrimSpace(body)); {
 		case mode == facts.ModeIPTables || mode == facts.ModeNFTables || mode == facts.ModeIPVS:
 			process.mode = mode
-		case p.identity == kubeProxy:
+		case l.identity == kubeProxy:
 			return errors.New("kube-proxy no longer tells its mode")
 		default:
-			p.identity = otherProgram
+			l.identity = otherProgram
 			return nil
 		}
 	}
-	if process.managed && p.identity != kubeProxy {
+	if process.managed && l.identity != kubeProxy {
 		config, err := fetch(ctx, addr, "/configz")
 		if err != nil {
 			return err
@@ -75,16 +75,16 @@ func (p *peer) ask(ctx context.Context, family facts.Family, wantSync bool) erro
 		if m := revisionPattern.FindSubmatch(config); m != nil {
 			process.revision = string(m[1])
 		}
-		p.holdsHealthPort = healthPortPattern.Match(config)
+		l.holdsHealthPort = healthPortPattern.Match(config)
 	}
-	p.identity, p.process = kubeProxy, process
+	l.identity, l.process = kubeProxy, process
 	if process.synced() && !wantSync {
 		return nil
 	}
 	return get(ctx, addr, "/metrics", func(metrics io.Reader) error {
 		at, err := parseLastSync(metrics, family)
-		if at.After(p.process.lastSync) {
-			p.process.lastSync = at
+		if at.After(l.process.lastSync) {
+			l.process.lastSync = at
 		}
 		return err
 	})
@@ -155,7 +155,7 @@ func get(ctx context.Context, addr netip.AddrPort, path string, read func(io.Rea
 	if err := req.Write(conn); err != nil {
 		return err
 	}
-	answer := bufio.NewReader(io.LimitReader(conn, maxAnswer))
+	answer := bufio.NewReader(io.LimitReader(conn, maxResponseBytes))
 	if _, err := answer.Peek(1); err != nil {
 		return err
 	}

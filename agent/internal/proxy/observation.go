@@ -11,26 +11,26 @@ import (
 var dataplanes = []facts.Dataplane{kernel.IPTablesNFT, kernel.IPTablesLegacy, kernel.NFTables, kernel.IPVS}
 
 // sight is all that one look found, before any of it is explained.
-type sight struct {
-	at        time.Time
-	rules     kernel.Rules
-	ipvsLink  bool
-	processes []process
-	stranger  stranger
-	cnis      []facts.Proxy
+type observation struct {
+	at           time.Time
+	rules        kernel.Rules
+	ipvsLink     bool
+	processes    []process
+	unidentified unidentifiedListeners
+	cnis         []facts.Proxy
 }
 
 // marked reports whether a dataplane holds kube-proxy's rules.
-func (s sight) marked(d facts.Dataplane) bool {
+func (obs observation) hasRules(d facts.Dataplane) bool {
 	switch d {
 	case kernel.IPTablesNFT:
-		return s.rules.NFT
+		return obs.rules.NFT
 	case kernel.IPTablesLegacy:
-		return s.rules.Legacy
+		return obs.rules.Legacy
 	case kernel.NFTables:
-		return s.rules.KubeProxyTable
+		return obs.rules.KubeProxyTable
 	case kernel.IPVS:
-		return s.ipvsLink
+		return obs.ipvsLink
 	}
 	return false
 }
@@ -51,7 +51,7 @@ func (p process) synced() bool { return !p.lastSync.IsZero() }
 func (p process) usesIPTables() bool { return p.mode == facts.ModeIPTables || p.mode == facts.ModeIPVS }
 
 // stranger sums up the listeners on kube-proxy's ports that no known proxy accounts for.
-type stranger struct {
+type unidentifiedListeners struct {
 	holdsHealthPort bool
 	// answersLikeProxy suggests a kube-proxy with its metrics on some other port.
 	answersLikeProxy bool

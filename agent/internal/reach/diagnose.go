@@ -11,23 +11,23 @@ import (
 )
 
 // maxNamed endpoints are named in a verdict.
-const maxNamed = 3
+const maxListed = 3
 
 func (e evidence) verdict() facts.Check {
-	cause, detail := e.climb()
+	cause, detail := e.diagnose()
 	return facts.Check{Service: e.Service, Family: facts.FamilyOf(e.address.Addr()), Address: e.address.String(), Cause: cause, Detail: detail}
 }
 
 // climb returns the first cause that the evidence bears out.
-func (e evidence) climb() (api.Cause, string) {
+func (e evidence) diagnose() (api.Cause, string) {
 	_, live := e.proxies.first(facts.Live)
 	starting, isStarting := e.proxies.first(facts.Starting)
 	stale, isStale := e.proxies.first(facts.Stale)
 	var (
 		// A bare connection cannot tell who answered; but with no endpoints, nobody should have.
-		ghost     = e.protocol == plainTCP && len(e.endpoints) == 0 && slices.Contains(e.tries, probe.Answered)
-		unreached = e.unreached()
-		symptom   = "the ClusterIP " + string(e.symptom())
+		unexpectedAnswer = e.protocol == plainTCP && len(e.endpoints) == 0 && slices.Contains(e.tries, probe.Answered)
+		failedEndpoints  = e.failedEndpoints()
+		symptom          = "the ClusterIP " + string(e.symptom())
 	)
 	switch {
 	case e.noRoute():
@@ -39,24 +39,24 @@ func (e evidence) climb() (api.Cause, string) {
 	case !e.proxies.mayServe() && isStale:
 		return api.CauseStaleRules, describe(stale) + " has left rules, and does not run"
 
-	case e.passed() && !ghost && len(unreached) == 0:
+	case e.passed() && !unexpectedAnswer && len(failedEndpoints) == 0:
 		return api.CauseReachable, ""
 	case !e.proxies.mayServe():
 		return api.CauseNoProxy, "nothing on this node is known to proxy Services"
 
-	case len(e.endpoints) == 0 && !ghost && !e.symptom().WrongAnswer():
+	case len(e.endpoints) == 0 && !unexpectedAnswer && !e.symptom().WrongAnswer():
 		return api.CauseNoEndpoints, "the Service has no ready endpoint for this node"
-	case len(unreached) > 0 && slices.ContainsFunc(e.direct, probe.Outcome.WrongAnswer):
-		return api.CauseUnknown, "tried directly, " + list(unreached)
-	case len(unreached) > 0 && len(unreached) == len(e.direct):
-		return api.CauseEndpointsUnreachable, "tried directly, " + list(unreached)
-	case len(unreached) > 0:
-		return api.CauseSomeEndpointsUnreachable, "tried directly, " + list(unreached)
+	case len(failedEndpoints) > 0 && slices.ContainsFunc(e.direct, probe.Outcome.WrongAnswer):
+		return api.CauseUnknown, "tried directly, " + list(failedEndpoints)
+	case len(failedEndpoints) > 0 && len(failedEndpoints) == len(e.direct):
+		return api.CauseEndpointsUnreachable, "tried directly, " + list(failedEndpoints)
+	case len(failedEndpoints) > 0:
+		return api.CauseSomeEndpointsUnreachable, "tried directly, " + list(failedEndpoints)
 
 	// From here on the endpoints are not to blame.
 	case live && isStale:
 		return api.CauseShadowed, describe(stale) + " has left rules beside the live proxy's"
-	case ghost:
+	case unexpectedAnswer:
 		return api.CauseWrongServer, "the ClusterIP answers, though the Service has no endpoint"
 	case e.symptom().WrongAnswer():
 		return api.CauseWrongServer, symptom
@@ -72,26 +72,26 @@ func (e evidence) climb() (api.Cause, string) {
 
 // symptom returns the most telling outcome at the ClusterIP.
 func (e evidence) symptom() probe.Outcome {
-	for _, telling := range []func(probe.Outcome) bool{probe.Outcome.WrongAnswer, probe.Outcome.Failed} {
-		if i := slices.IndexFunc(e.tries, telling); i >= 0 {
+	for _, matches := range []func(probe.Outcome) bool{probe.Outcome.WrongAnswer, probe.Outcome.Failed} {
+		if i := slices.IndexFunc(e.tries, matches); i >= 0 {
 			return e.tries[i]
 		}
 	}
 	return probe.Answered
 }
 
-func (e evidence) unreached() (complaints []string) {
+func (e evidence) failedEndpoints() (failures []string) {
 	for i, o := range e.direct {
 		if o.Failed() {
-			complaints = append(complaints, e.endpoints[i].String()+" "+string(o))
+			failures = append(failures, e.endpoints[i].String()+" "+string(o))
 		}
 	}
-	return complaints
+	return failures
 }
 
 func list(items []string) string {
-	if len(items) > maxNamed {
-		return fmt.Sprintf("%s, and %d more fail", strings.Join(items[:maxNamed], ", "), len(items)-maxNamed)
+	if len(items) > maxListed {
+		return fmt.Sprintf("%s, and %d more fail", strings.Join(items[:maxListed], ", "), len(items)-maxListed)
 	}
 	return strings.Join(items, ", ")
 }

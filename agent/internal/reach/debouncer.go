@@ -19,70 +19,72 @@ const (
 
 	// After freeAlarms within alarmWindow, a bad verdict stands until another has
 	// lasted firstHold, and twice as long with each further alarm.
-	freeAlarms  = 2
-	alarmWindow = 15 * time.Minute
-	firstHold   = 15 * time.Second
-	maxHold     = 5 * time.Minute
+	flapThreshold = 2
+	flapWindow    = 15 * time.Minute
+	firstHold     = 15 * time.Second
+	maxHold       = 5 * time.Minute
 
 	// eagerTime is how long after a proxy goes live the first good verdict is believed at once.
-	eagerTime = 30 * time.Second
+	fastRecoveryWindow = 30 * time.Second
 )
 
 // damper decides when a Target's published verdict changes. A flapping link
 // settles on the bad verdict, as that is the one that cannot mislead.
-type damper struct {
+type debouncer struct {
 	published facts.Check // its Cause is empty until there is one
 	// candidate has been seen, in place of published, ever since since.
-	candidate  api.Cause
-	since      time.Time
-	alarms     []time.Time
-	eagerUntil time.Time
+	candidate         api.Cause
+	since             time.Time
+	failures          []time.Time
+	fastRecoveryUntil time.Time
 }
 
-func isBad(cause api.Cause) bool { return cause != "" && cause != api.CauseReachable }
+func isFailure(cause api.Cause) bool { return cause != "" && cause != api.CauseReachable }
 
 // proxyWentLive discards what was seen before, when it did not serve.
-func (d *damper) proxyWentLive(now time.Time) { d.candidate, d.eagerUntil = "", now.Add(eagerTime) }
+func (d *debouncer) proxyWentLive(now time.Time) {
+	d.candidate, d.fastRecoveryUntil = "", now.Add(fastRecoveryWindow)
+}
 
 // observe takes a check's verdict, and reports whether the next check should come early.
-func (d *damper) observe(now time.Time, seen facts.Check, passed bool) (early bool) {
-	eager := now.Before(d.eagerUntil)
-	if !isBad(seen.Cause) {
-		d.eagerUntil = time.Time{}
+func (d *debouncer) observe(now time.Time, seen facts.Check, passed bool) (early bool) {
+	fastRecovery := now.Before(d.fastRecoveryUntil)
+	if !isFailure(seen.Cause) {
+		d.fastRecoveryUntil = time.Time{}
 	}
 	if seen == d.published {
 		d.candidate = ""
-		return eager && isBad(seen.Cause)
+		return fastRecovery && isFailure(seen.Cause)
 	}
 	// Against a good verdict, failures add up whatever their causes.
-	stillFailing := !isBad(d.published.Cause) && isBad(d.candidate) && isBad(seen.Cause)
+	stillFailing := !isFailure(d.published.Cause) && isFailure(d.candidate) && isFailure(seen.Cause)
 	if seen.Cause != d.candidate && !stillFailing {
 		d.since = now
 	}
 	d.candidate = seen.Cause
-	d.alarms = slices.DeleteFunc(d.alarms, func(at time.Time) bool { return now.Sub(at) > alarmWindow })
+	d.failures = slices.DeleteFunc(d.failures, func(at time.Time) bool { return now.Sub(at) > flapWindow })
 
-	if wait := d.patience(seen.Cause, passed, eager); now.Sub(d.since) < wait {
+	if wait := d.requiredDuration(seen.Cause, passed, fastRecovery); now.Sub(d.since) < wait {
 		return wait <= restartTime
 	}
 	d.published, d.candidate = seen, ""
-	if isBad(seen.Cause) {
-		d.alarms = append(d.alarms, now)
+	if isFailure(seen.Cause) {
+		d.failures = append(d.failures, now)
 	}
 	return false
 }
 
-func (d *damper) patience(seen api.Cause, passed, eager bool) time.Duration {
+func (d *debouncer) requiredDuration(seen api.Cause, passed, fastRecovery bool) time.Duration {
 	wait := confirmTime
 	switch {
-	case !isBad(seen) && (eager || d.published.Cause == ""):
+	case !isFailure(seen) && (fastRecovery || d.published.Cause == ""):
 		return 0
 	case seen == d.published.Cause:
 		wait = detailTime
-	case isBad(seen) && passed:
+	case isFailure(seen) && passed:
 		wait = restartTime
 	}
-	if excess := len(d.alarms) - freeAlarms; excess > 0 && isBad(d.published.Cause) {
+	if excess := len(d.failures) - flapThreshold; excess > 0 && isFailure(d.published.Cause) {
 		wait = max(wait, min(firstHold<<min(excess-1, 8), maxHold))
 	}
 	return wait

@@ -10,7 +10,7 @@ import (
 
 // simulation checks on the monitor's schedule, against a clock of its own.
 type simulation struct {
-	damper
+	debouncer
 	now    time.Time
 	writes int
 }
@@ -33,7 +33,7 @@ func always(cause api.Cause) func(time.Duration) api.Cause {
 }
 
 func healthy() *simulation {
-	return &simulation{damper: damper{published: facts.Check{Cause: api.CauseReachable}}, now: time.Unix(1e9, 0)}
+	return &simulation{debouncer: debouncer{published: facts.Check{Cause: api.CauseReachable}}, now: time.Unix(1e9, 0)}
 }
 
 func TestBriefFaultsWriteNothing(t *testing.T) {
@@ -50,7 +50,7 @@ func TestBriefFaultsWriteNothing(t *testing.T) {
 func TestFailuresOfChangingCauseAreNotHealth(t *testing.T) {
 	s, causes := healthy(), []api.Cause{api.CauseUnknown, api.CauseLocalFirewall}
 	s.run(3*time.Second, func(elapsed time.Duration) api.Cause { return causes[elapsed/confirmTime%2] })
-	if !isBad(s.published.Cause) {
+	if !isFailure(s.published.Cause) {
 		t.Errorf("the verdict is %s", s.published.Cause)
 	}
 }
@@ -59,10 +59,10 @@ func TestFlappingSettlesOnTheBadVerdict(t *testing.T) {
 	for _, period := range []time.Duration{15 * time.Second, 40 * time.Second, 90 * time.Second} {
 		s, causes := healthy(), []api.Cause{api.CauseReachable, api.CauseEndpointsUnreachable}
 		s.run(time.Hour, func(elapsed time.Duration) api.Cause { return causes[elapsed/period%2] })
-		if s.writes > 40 || !isBad(s.published.Cause) {
+		if s.writes > 40 || !isFailure(s.published.Cause) {
 			t.Errorf("flapping every %s: %d writes in an hour, and the verdict is %s", period, s.writes, s.published.Cause)
 		}
-		if s.run(maxHold+time.Minute, always(api.CauseReachable)); isBad(s.published.Cause) {
+		if s.run(maxHold+time.Minute, always(api.CauseReachable)); isFailure(s.published.Cause) {
 			t.Errorf("flapping every %s: no recovery", period)
 		}
 	}

@@ -12,11 +12,11 @@ import (
 )
 
 // These are the races and restarts that a real kube-proxy cannot be made to show on cue.
-func TestHistory(t *testing.T) {
+func TestRuleOwnership(t *testing.T) {
 	start := time.Unix(1e9, 0)
 	var (
 		nft, both = kernel.Rules{NFT: true}, kernel.Rules{NFT: true, Legacy: true}
-		rewritten = kernel.Rules{NFT: true, Legacy: true, NFTStamp: [2]uint64{9}}
+		rewritten = kernel.Rules{NFT: true, Legacy: true, NFTRuleHandles: [2]uint64{9}}
 
 		oursStarting   = process{socket: 1, managed: true, mode: facts.ModeIPTables}
 		oursLive       = process{socket: 1, managed: true, mode: facts.ModeIPTables, lastSync: start}
@@ -25,54 +25,56 @@ func TestHistory(t *testing.T) {
 		theirsLater    = process{socket: 2, mode: facts.ModeIPTables, lastSync: start.Add(time.Minute)}
 		theirsIPVS     = process{socket: 2, mode: facts.ModeIPVS, lastSync: start}
 	)
-	see := func(rules kernel.Rules, processes ...process) sight { return sight{rules: rules, processes: processes} }
-	beside := func(s stranger) sight { return sight{rules: nft, stranger: s} }
+	see := func(rules kernel.Rules, processes ...process) observation {
+		return observation{rules: rules, processes: processes}
+	}
+	beside := func(obs unidentifiedListeners) observation { return observation{rules: nft, unidentified: obs} }
 
 	for name, tc := range map[string]struct {
-		remembered bool // that the iptables-nft rules are ours
-		sights     []sight
-		want       string
-		clears     bool // those rules, once the node is released
+		remembered   bool // that the iptables-nft rules are ours
+		observations []observation
+		want         string
+		clears       bool // those rules, once the node is released
 	}{
 		"ours wrote and died between two looks": {
-			sights: []sight{see(kernel.Rules{}, oursStarting), see(nft)}, want: "our stale iptables nft", clears: true},
+			observations: []observation{see(kernel.Rules{}, oursStarting), see(nft)}, want: "our stale iptables nft", clears: true},
 		"either of two may have written": {
-			sights: []sight{see(kernel.Rules{}, oursStarting, theirsStarting), see(nft)}, want: "stale iptables nft"},
+			observations: []observation{see(kernel.Rules{}, oursStarting, theirsStarting), see(nft)}, want: "stale iptables nft"},
 		"rules from a proxy that was never seen": {
-			sights: []sight{see(kernel.Rules{}), see(nft)}, want: "stale iptables nft"},
+			observations: []observation{see(kernel.Rules{}), see(nft)}, want: "stale iptables nft"},
 		"ours never synced over another's rules": {
-			sights: []sight{see(nft, oursStarting), see(nft)}, want: "stale iptables nft"},
+			observations: []observation{see(nft, oursStarting), see(nft)}, want: "stale iptables nft"},
 		"ours restarts": {remembered: true,
-			sights: []sight{see(nft, oursStarting)}, want: "our starting iptables nft"},
+			observations: []observation{see(nft, oursStarting)}, want: "our starting iptables nft"},
 		"a guess makes no rules ours": {
-			sights: []sight{see(both, oursLive), see(both)}, want: "stale iptables nft, stale iptables legacy"},
+			observations: []observation{see(both, oursLive), see(both)}, want: "stale iptables nft, stale iptables legacy"},
 
 		"a successor's back end is in doubt": {remembered: true,
-			sights: []sight{see(both, theirsLive)}, want: "live iptables legacy, our stale iptables nft"},
+			observations: []observation{see(both, theirsLive)}, want: "live iptables legacy, our stale iptables nft"},
 		"it syncs, and iptables-nft is untouched": {remembered: true,
-			sights: []sight{see(both, theirsLive), see(both, theirsLater)}, want: "live iptables legacy, our stale iptables nft", clears: true},
+			observations: []observation{see(both, theirsLive), see(both, theirsLater)}, want: "live iptables legacy, our stale iptables nft", clears: true},
 		"it syncs into iptables-nft": {remembered: true,
-			sights: []sight{see(both, theirsLive), see(rewritten, theirsLater)}, want: "live iptables nft, stale iptables legacy"},
+			observations: []observation{see(both, theirsLive), see(rewritten, theirsLater)}, want: "live iptables nft, stale iptables legacy"},
 		"it has wiped our mark, and perhaps not all else": {remembered: true,
-			sights: []sight{see(kernel.Rules{KubeProxyTable: true}, process{socket: 2, mode: facts.ModeNFTables, lastSync: start})}, want: "live nftables", clears: true},
+			observations: []observation{see(kernel.Rules{KubeProxyTable: true}, process{socket: 2, mode: facts.ModeNFTables, lastSync: start})}, want: "live nftables", clears: true},
 		"IPVS mode takes over our chains": {remembered: true,
-			sights: []sight{{rules: nft, ipvsLink: true, processes: []process{theirsIPVS}}}, want: "live ipvs"},
+			observations: []observation{{rules: nft, ipvsLink: true, processes: []process{theirsIPVS}}}, want: "live ipvs"},
 
 		"another program holds 10256": {remembered: true,
-			sights: []sight{beside(stranger{holdsHealthPort: true})}, want: "our stale iptables nft", clears: true},
+			observations: []observation{beside(unidentifiedListeners{holdsHealthPort: true})}, want: "our stale iptables nft", clears: true},
 		"a silent one does": {remembered: true,
-			sights: []sight{beside(stranger{holdsHealthPort: true, maybeProxy: true})}, want: "our stale iptables nft"},
+			observations: []observation{beside(unidentifiedListeners{holdsHealthPort: true, maybeProxy: true})}, want: "our stale iptables nft"},
 		"something like kube-proxy does": {remembered: true,
-			sights: []sight{beside(stranger{true, true, true})}, want: "our stale iptables nft, starting iptables nft"},
+			observations: []observation{beside(unidentifiedListeners{true, true, true})}, want: "our stale iptables nft, starting iptables nft"},
 	} {
 		earlier := &facts.Facts{}
 		if tc.remembered {
 			earlier.ManagedDataplanes = []facts.Dataplane{kernel.IPTablesNFT}
 		}
-		h, report := newHistory(earlier), Report{}
-		for i, s := range tc.sights {
-			s.at = start.Add(time.Duration(i) * time.Minute)
-			report = h.judge(s)
+		o, report := newRuleOwnership(earlier), Report{}
+		for i, obs := range tc.observations {
+			obs.at = start.Add(time.Duration(i) * time.Minute)
+			report = o.update(obs)
 		}
 		got, clears := hosttest.Summary(report.Proxies), slices.Contains(report.Clearable(true), kernel.IPTablesNFT)
 		if got != tc.want || clears != tc.clears {

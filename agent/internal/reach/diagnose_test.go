@@ -10,7 +10,7 @@ import (
 )
 
 // The lab injects each plain fault for real. These are the cases in which two rungs compete.
-func TestLadder(t *testing.T) {
+func TestDiagnose(t *testing.T) {
 	in := func(states ...facts.State) Proxies {
 		p := Proxies{All: []facts.Proxy{}}
 		for _, state := range states {
