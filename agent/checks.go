@@ -30,29 +30,29 @@ var (
 	dnsServices = []string{"kube-dns", "coredns", "rke2-coredns-rke2-coredns"}
 )
 
-// checkFindings are the verdicts on the ClusterIPs, and what could not be checked.
+// checkFindings holds the results of the ClusterIP checks, and a warning for each Service that cannot be checked.
 type checkFindings struct {
 	checks   []facts.Check
 	warnings []string
 }
 
-// serviceWatch mirrors one Service. Its endpoints are watched too, because when
-// they are needed the API server may be out of reach.
+// serviceWatch caches one Service and its EndpointSlices. The endpoints are needed only when a check fails,
+// but by then the API server may be unreachable.
 type serviceWatch struct {
 	service *informer.Informer[corev1.Service]
 	slices  *informer.Informer[discoveryv1.EndpointSlice]
 	stop    context.CancelFunc
 }
 
-// checkHost tells the monitor what to check, and passes its verdicts on.
+// checkDelegate tells reach.Run which Services to check, and passes its results to the publisher.
 type checkDelegate struct {
 	*agent
-	// start runs a mirror until it is stopped, or the checks end.
+	// start runs informers until stop is called or the checks end.
 	start      func(run ...func(context.Context)) (stop context.CancelFunc)
 	kubeSystem *informer.Informer[corev1.Service]
-	watches    map[state.Service]serviceWatch // with no port
+	watches    map[state.Service]serviceWatch // the keys have no port
 	warnings   []string
-	// lastState outlasts a deleted or unreadable ConfigMap.
+	// lastState stays in use if the ConfigMap mooring-state is deleted or cannot be parsed.
 	lastState state.State
 }
 
@@ -71,7 +71,8 @@ func (a *agent) watchChecks(ctx context.Context, previous []facts.Check) {
 	reach.Run(ctx, d, a.wakeChecks, previous)
 }
 
-// recallChecks keeps a restart from writing: the earlier verdicts stand until the checks have caught up.
+// restoreChecks returns the results that the agent published before it restarted. They are published until new
+// checks replace them, so that a restart causes no write.
 func restoreChecks(previous *facts.Facts) (found checkFindings) {
 	if previous == nil {
 		return found
@@ -85,7 +86,7 @@ func restoreChecks(previous *facts.Facts) (found checkFindings) {
 	return found
 }
 
-// Plan implements reach.Host.
+// Plan implements reach.Delegate.
 func (d *checkDelegate) Plan() (reach.Plan, bool) {
 	proxies, inspected := d.proxies.get()
 	node := d.node()
@@ -169,7 +170,7 @@ func (d *checkDelegate) watchOnly(wanted []state.Service) {
 	}
 }
 
-// Checked implements reach.Host.
+// Checked implements reach.Delegate.
 func (d *checkDelegate) Checked(verdict facts.Check, latency time.Duration) {
 	d.metrics.checks.WithLabelValues(verdict.Service, string(verdict.Family), string(verdict.Cause)).Inc()
 	if latency > 0 {
@@ -178,7 +179,7 @@ func (d *checkDelegate) Checked(verdict facts.Check, latency time.Duration) {
 	d.log.Debug("Checked a ClusterIP", "check", verdict)
 }
 
-// Publish implements reach.Host.
+// Publish implements reach.Delegate.
 func (d *checkDelegate) Publish(checks []facts.Check) {
 	before, _ := d.checks.get()
 	for _, c := range checks {

@@ -12,7 +12,7 @@ import (
 
 const maxMessageBytes = 400
 
-// findings are the latest word from each source.
+// findings holds the latest result from each source of facts.
 type findings struct {
 	bootID     string
 	bootErr    error
@@ -58,7 +58,7 @@ func (f findings) document() *facts.Facts {
 	return doc
 }
 
-// shrink drops what matters least until the document fits. Without checks and warnings it always does.
+// shrink drops warnings and checks until the document fits. The other fields always fit by themselves.
 func shrink(doc *facts.Facts) {
 	const minWarnings = 3
 	for len(doc.Encode()) > facts.MaxBytes && len(doc.Warnings)+len(doc.Checks) > 0 {
@@ -66,7 +66,8 @@ func shrink(doc *facts.Facts) {
 			doc.Warnings = doc.Warnings[:len(doc.Warnings)-1]
 			continue
 		}
-		// The first check is the API server's, which the gate waits for. Of the others, good news goes first.
+		// Keep the first check, the API server's, because the startup gate waits for it. Of the others, drop the
+		// passing ones first.
 		drop := len(doc.Checks) - 1
 		for i, check := range slices.Backward(doc.Checks) {
 			if i > 0 && check.Cause == api.CauseReachable {

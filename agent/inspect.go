@@ -1,5 +1,5 @@
-// Package agent reports what a host is, and who proxies its Services, in an
-// annotation on its Node. It decides nothing: the coordinator does.
+// Package agent reports a host's cloud, Service proxies, labels and ClusterIP checks in an annotation on its
+// Node. The coordinator makes all decisions from those facts.
 package agent
 
 import (
@@ -17,8 +17,8 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// Inspect looks once at the files under hostRoot and at the caller's network
-// namespace. What it cannot read is unknown, with a warning.
+// Inspect collects the facts once, from the files under hostRoot and the caller's network namespace. Whatever
+// it cannot read is reported as unknown, with a warning.
 func Inspect(ctx context.Context, hostRoot string) *facts.Facts {
 	root := hostfs.Root(hostRoot)
 	var (
@@ -42,7 +42,7 @@ func readBootID(root hostfs.Root) (string, error) {
 	data, err := hostfs.WithTimeout(hostfs.Timeout, func() ([]byte, error) {
 		data, err := root.Read(name, 1<<10)
 		if errors.Is(err, fs.ErrNotExist) {
-			return hostfs.Root("/").Read(name, 1<<10) // a container sees the same one as its kubelet
+			return hostfs.Root("/").Read(name, 1<<10) // a container has the same boot ID as its host
 		}
 		return data, err
 	})()

@@ -7,7 +7,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/wake"
 )
 
-// latest hands a source's newest result to the other loops, which never wait for it.
+// latest holds a source's most recent result, so that other loops can read it without waiting for the source.
 type latest[T any] struct {
 	mu    sync.Mutex
 	value T
@@ -25,7 +25,7 @@ func (l *latest[T]) equals(value T) bool {
 	return known && reflect.DeepEqual(held, value)
 }
 
-// set raises the signals if the value is news.
+// set stores the value, and wakes the readers if it has changed.
 func (l *latest[T]) set(value T, readers ...wake.Signal) {
 	if l.equals(value) {
 		return

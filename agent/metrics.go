@@ -21,7 +21,7 @@ const (
 
 var (
 	proxyDesc = prometheus.NewDesc("mooring_agent_proxy",
-		"1 for each Service proxy, or set of leftovers, on this node.", []string{"name", "mode", "backend", "state", "managed"}, nil)
+		"1 for each Service proxy, or set of leftover rules, on this node.", []string{"name", "mode", "backend", "state", "managed"}, nil)
 	warningsDesc = prometheus.NewDesc("mooring_agent_warnings",
 		"Warnings in the facts.", []string{"source"}, nil)
 	reachableDesc = prometheus.NewDesc("mooring_agent_service_reachable",
@@ -56,11 +56,11 @@ func newMetrics() *metrics {
 		m.clears.WithLabelValues(outcome)
 	}
 	m.inspectSeconds = with.NewHistogram(prometheus.HistogramOpts{
-		Name: "mooring_agent_inspection_duration_seconds", Help: "Time taken by one look at the proxies.",
+		Name: "mooring_agent_inspection_duration_seconds", Help: "Time taken by one inspection of the proxies.",
 		Buckets: prometheus.ExponentialBuckets(0.001, 4, 7),
 	})
 	m.checks = with.NewCounterVec(prometheus.CounterOpts{
-		Name: "mooring_agent_checks_total", Help: "ClusterIP checks by their verdict, before damping.",
+		Name: "mooring_agent_checks_total", Help: "ClusterIP checks by their verdict, before debouncing.",
 	}, []string{"service", "family", "cause"})
 	m.checkSeconds = with.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "mooring_agent_check_duration_seconds", Help: "Time that a ClusterIP took to answer, when it did.",
@@ -76,7 +76,7 @@ func (*metrics) Describe(descs chan<- *prometheus.Desc) {
 	descs <- reachableDesc
 }
 
-// Collect reads the gauges off the current facts, so that no series outlives what it describes.
+// Collect derives the gauges from the current facts, so a series disappears with the proxy or check that it describes.
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	doc := m.facts.Load()
 	if doc == nil {

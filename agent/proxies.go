@@ -17,26 +17,28 @@ import (
 
 const (
 	inspectPeriod = time.Second
-	// While a proxy is on its way a new node is waiting for it, so the agent looks
-	// more often; but not for ever, as the proxy may never come.
+	// While a proxy is starting or expected, the agent inspects more often, because a new node is waiting for it.
+	// It stops after fastInspectLimit, because the proxy may never start.
 	fastInspectPeriod = 150 * time.Millisecond
 	fastInspectLimit  = 30 * time.Second
-	// maxFailedLooks in a row make the proxies unknown. Fewer may be a table changing under the reader.
+	// After maxInspectFailures in a row the proxies are reported as unknown. A single failure may only mean that a
+	// table changed while it was being read.
 	maxInspectFailures = 3
 	clearTimeout       = 5 * time.Minute
 	clearRetry         = 10 * time.Second
 )
 
-// proxyFindings are the last look at the proxies, and what is remembered about them.
+// proxyFindings holds the last inspection of the proxies, and the state that is kept between inspections.
 type proxyFindings struct {
 	proxy.Report
-	// err says why the proxies are unknown, or why our leftovers are still there.
+	// err says why the proxies are unknown, or why the managed proxy's leftover rules could not be cleared.
 	err               error
 	managedNodeUID    string
 	foreignBeforeBoot bool
 }
 
-// recall returns what earlier facts, which may be nil, still say in this boot.
+// restoreProxies recovers the agent's state from the facts that it published before, which may be nil. After a
+// reboot it keeps only whether a foreign proxy ran.
 func restoreProxies(previous *facts.Facts, bootID string) proxyFindings {
 	switch {
 	case previous == nil:
@@ -67,7 +69,7 @@ func isManaged(node *corev1.Node) bool {
 	return node != nil && node.Labels[api.LabelKubeProxy] == api.KubeProxyManaged
 }
 
-// primaryFamily is that of the Node's first internal address, which is kube-proxy's rule too.
+// primaryFamily returns the IP family of the Node's first internal address, as kube-proxy does.
 func primaryFamily(node *corev1.Node) facts.Family {
 	for _, address := range node.Status.Addresses {
 		if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == corev1.NodeInternalIP {
@@ -77,12 +79,13 @@ func primaryFamily(node *corev1.Node) facts.Family {
 	return ""
 }
 
-// released reports whether the managed label was taken off this very Node.
+// released reports whether the managed label was removed from the Node. It compares UIDs, because a re-created
+// Node also lacks the label, and still needs the proxy's rules.
 func (f proxyFindings) released(node *corev1.Node) bool {
 	return node != nil && !isManaged(node) && string(node.UID) == f.managedNodeUID
 }
 
-// proxyWatch is the state of the loop that looks at the proxies.
+// proxyWatch is the state of the loop that inspects the proxies.
 type proxyWatch struct {
 	*agent
 	inspector       *proxy.Inspector
@@ -100,7 +103,7 @@ func (a *agent) watchProxies(ctx context.Context, previous *facts.Facts) {
 	}
 }
 
-// step looks, clears what may be cleared, and returns the time until the next step.
+// step inspects the proxies, clears leftover rules if that is safe, and returns the time until the next step.
 func (w *proxyWatch) step(ctx context.Context) time.Duration {
 	if node := w.node(); node != nil {
 		w.inspector.Family = primaryFamily(node)
@@ -128,7 +131,7 @@ func (w *proxyWatch) step(ctx context.Context) time.Duration {
 	}
 	w.inspectFailures, w.found.Report, w.found.err = 0, report, w.clearErr
 	if w.found.has(facts.Live) {
-		w.found.foreignBeforeBoot = false // it is back, or we have taken over
+		w.found.foreignBeforeBoot = false // the foreign proxy is back, or the managed one has replaced it
 	}
 	w.storeFindings()
 

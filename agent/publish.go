@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	// The burst covers a handover. The rate is all that a host gone mad, or two
-	// agents with one --node-name, can cost the API server.
+	// The burst is enough for a handover between proxies. The rate limits the load on the API server from a host
+	// whose facts keep changing, or from two agents with the same --node-name.
 	writeBurst  = 20
 	writePeriod = 2 * time.Second
-	// writeTimeout is also how soon a dead connection is given up for another address.
+	// writeTimeout also bounds how long a dead connection is used before another API server address is tried.
 	writeTimeout = 10 * time.Second
 	maxRetryWait = 8 * time.Second
 )
@@ -29,10 +29,10 @@ const (
 func (a *agent) publish(ctx context.Context) {
 	var (
 		limiter  = rate.NewLimiter(rate.Every(writePeriod), writeBurst)
-		retry    time.Duration // not zero after a failed write, which may yet have landed
+		retry    time.Duration // set after a failed write, which the server may still have applied
 		warnings []facts.Warning
 	)
-	for alive := true; alive; alive = retry > 0 && wake.Sleep(ctx, wait.Jitter(retry, 0.5)) || a.wakePublisher.Wait(ctx, time.Hour) {
+	for running := true; running; running = retry > 0 && wake.Sleep(ctx, wait.Jitter(retry, 0.5)) || a.wakePublisher.Wait(ctx, time.Hour) {
 		node := a.node()
 		doc := a.currentFacts(node)
 		if doc == nil {
@@ -67,7 +67,7 @@ func (a *agent) publish(ctx context.Context) {
 	}
 }
 
-// currentFacts returns nil while there is no Node, or some source has yet to finish its first look.
+// currentFacts returns nil until the Node exists and the cloud, labels and proxies have each been read once.
 func (a *agent) currentFacts(node *corev1.Node) *facts.Facts {
 	if node == nil {
 		return nil

@@ -25,14 +25,14 @@ import (
 )
 
 const (
-	// cloudPeriod only has to catch a cloud-init that finishes after the kubelet has started.
+	// cloudPeriod is long, because the cloud changes only if cloud-init finishes after the kubelet has started.
 	cloudPeriod  = time.Minute
 	labelsPeriod = 2 * time.Second
-	// settleTime outlasts the moment for which a file that is being rewritten is empty.
+	// Changed labels are read again after settleTime, because a file that is being rewritten is briefly empty.
 	settleTime = 100 * time.Millisecond
 )
 
-// Options configure Run. They mirror the flags of "agent run".
+// Options configure Run. They match the flags of "agent run".
 type Options struct {
 	NodeName string
 	// Namespace holds the ConfigMap mooring-state, and StateDir is where that is mounted.
@@ -46,7 +46,7 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// agent is a loop for each source, and one that publishes what they find.
+// agent runs one loop for each source of facts, and one that publishes their results.
 type agent struct {
 	log     *slog.Logger
 	metrics *metrics
@@ -67,12 +67,12 @@ type agent struct {
 
 	wakePublisher, wakeProxies, wakeChecks wake.Signal
 
-	ready       atomic.Bool // the facts have reached the Node, and writes are not failing for good
+	ready       atomic.Bool // the facts are on the Node, and writes are not failing persistently
 	inspectedAt atomic.Pointer[time.Time]
 }
 
-// Run keeps the facts on the Node until ctx ends. It fails only on bad options:
-// whatever else goes wrong is reported and tried again.
+// Run keeps the facts on the Node current until ctx ends. It fails only on bad options. Any other error is
+// reported, and the operation is retried.
 func Run(ctx context.Context, opts Options) error {
 	if opts.NodeName == "" {
 		return errors.New("the Node's name is missing: pass --node-name")
@@ -112,12 +112,12 @@ func Run(ctx context.Context, opts Options) error {
 	start(a.nodeInformer.Run)
 	start(a.stateInformer.Run)
 
-	// The annotation is the agent's only memory, so nothing that depends on memory starts without it.
+	// The agent's only saved state is the facts annotation, so the loops that restore state wait for the Node.
 	node := a.awaitNode(ctx)
 	if node == nil {
 		return nil
 	}
-	previous, _ := facts.Parse(node.Annotations[api.AnnotationFacts]) // unreadable facts are as good as none
+	previous, _ := facts.Parse(node.Annotations[api.AnnotationFacts]) // facts that do not parse are treated as absent
 	start(func(ctx context.Context) { a.watchProxies(ctx, previous) })
 	checked := restoreChecks(a.ofThisBoot(previous))
 	a.checks.set(checked, a.wakePublisher)
@@ -155,7 +155,7 @@ func (a *agent) clusterChanged() {
 // node returns the cached Node, or nil.
 func (a *agent) node() *corev1.Node { return a.nodeInformer.Get("", a.nodeName) }
 
-// published returns the coordinator's state, if there is one that this release can read.
+// publishedState returns the state that the coordinator published, if it exists and this release can parse it.
 func (a *agent) publishedState() (state.State, bool) {
 	configMap := a.stateInformer.Get(a.namespace, api.StateName)
 	if configMap == nil {
@@ -165,7 +165,7 @@ func (a *agent) publishedState() (state.State, bool) {
 	return published, err == nil
 }
 
-// awaitNode returns nil only if ctx has ended.
+// awaitNode waits for the Node to exist. It returns nil only if ctx has ended.
 func (a *agent) awaitNode(ctx context.Context) *corev1.Node {
 	for warned := false; a.wakePublisher.Wait(ctx, time.Hour); {
 		switch synced, node := a.nodeInformer.Synced(), a.node(); {
@@ -180,13 +180,13 @@ func (a *agent) awaitNode(ctx context.Context) *corev1.Node {
 }
 
 func (a *agent) watchCloud(ctx context.Context) {
-	for read, alive := cloud.Reader(a.root), true; alive; alive = wake.Sleep(ctx, cloudPeriod) {
+	for read, running := cloud.Reader(a.root), true; running; running = wake.Sleep(ctx, cloudPeriod) {
 		a.cloud.set(read(), a.wakePublisher)
 	}
 }
 
 func (a *agent) watchLabels(ctx context.Context) {
-	for read, alive := labels.Reader(a.root), true; alive; alive = wake.Sleep(ctx, labelsPeriod) {
+	for read, running := labels.Reader(a.root), true; running; running = wake.Sleep(ctx, labelsPeriod) {
 		result := read()
 		if _, known := a.labels.get(); known && !a.labels.equals(result) {
 			wake.Sleep(ctx, settleTime)

@@ -28,7 +28,7 @@ import (
 const (
 	bootIDFile = "proc/sys/kernel/random/boot_id"
 	listen     = "127.0.0.1:10359"
-	// quietPeriod spans two looks at the proxies, and one at the labels.
+	// quietPeriod spans two inspections of the proxies, and one read of the labels.
 	quietPeriod = 2500 * time.Millisecond
 )
 

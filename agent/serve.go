@@ -13,13 +13,13 @@ import (
 
 const (
 	listenRetry = 5 * time.Second
-	// stuckAfter is beyond every timeout of the loop. Losing the API server does
-	// not count as unhealthy, since a restart would not bring it back.
+	// stuckAfter is longer than any timeout in the proxy loop. An unreachable API server does not fail /healthz,
+	// because restarting the agent would not help.
 	stuckAfter = 2 * clearTimeout
 )
 
-// serve answers /metrics, /healthz and /readyz. The port is the host's, so it
-// may be busy; the agent's work does not depend on it.
+// serve answers /metrics, /healthz and /readyz. The agent uses the host's network, so the port may be taken.
+// It then keeps trying to listen, while the rest of the agent works as usual.
 func (a *agent) serve(ctx context.Context, address string) {
 	if address == "" {
 		return
@@ -31,7 +31,7 @@ func (a *agent) serve(ctx context.Context, address string) {
 	}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		if inspected := a.inspectedAt.Load(); inspected != nil && time.Since(*inspected) > stuckAfter {
-			http.Error(w, "the agent has stopped looking at the proxies", http.StatusInternalServerError)
+			http.Error(w, "the agent has stopped inspecting the proxies", http.StatusInternalServerError)
 			return
 		}
 		_, _ = fmt.Fprintln(w, "ok")

@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// Cloud says whose machine this is. Region, Zone and InstanceType are empty when unknown.
+// Cloud describes the cloud in which the host runs. Region, Zone and InstanceType are empty when unknown.
 type Cloud struct {
 	Provider Provider `json:"provider"`
-	// Evidence names the value that gave the provider away.
+	// Evidence is the value from which the provider was detected.
 	Evidence     string `json:"evidence"`
 	Region       string `json:"region"`
 	Zone         string `json:"zone"`
@@ -58,7 +58,7 @@ var providerIDSchemes = map[string]Provider{
 
 // ProviderFromID returns the cloud that a Node's spec.providerID names, if it names one.
 func ProviderFromID(providerID string) (Provider, bool) {
-	scheme, _, found := strings.Cut(providerID, "://") // it only looks like a URL
+	scheme, _, found := strings.Cut(providerID, "://") // a providerID is not always a valid URL
 	provider, known := providerIDSchemes[scheme]
 	if !found || !known {
 		return "", false

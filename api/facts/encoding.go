@@ -8,14 +8,14 @@ import (
 )
 
 const (
-	// MaxBytes bounds the encoded document. A node writes it, so it may be hostile.
+	// MaxBytes bounds the encoded document, which comes from a node and so is not trusted.
 	MaxBytes = 32 << 10
-	// MaxLabelBytes bounds the encoded Labels, so that the rest always fits.
+	// MaxLabelBytes bounds the encoded Labels, so that the other fields always fit.
 	MaxLabelBytes = 16 << 10
 )
 
-// Parse reads a facts document. It ignores unknown fields. A proxy in an
-// unknown state makes Proxies unknown, since it may be serving.
+// Parse reads a facts document, and ignores unknown fields. If a proxy has a state that this release does not
+// know, Proxies becomes nil (unknown), because that proxy may be serving.
 func Parse(document string) (*Facts, error) {
 	if len(document) > MaxBytes {
 		return nil, fmt.Errorf("the facts are %d bytes, over the limit of %d", len(document), MaxBytes)
@@ -38,7 +38,7 @@ func Parse(document string) (*Facts, error) {
 	return &f, nil
 }
 
-// Encode returns the document as it stands in the annotation.
+// Encode returns the value of the annotation.
 func (f *Facts) Encode() string {
 	data, _ := json.Marshal(f) // nothing in Facts can fail to encode
 	return string(data)

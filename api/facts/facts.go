@@ -1,8 +1,8 @@
 // Package facts defines the document that the agent keeps on its Node.
 //
-// Absent means unknown, and empty means "looked, and found none": a nil Cloud,
-// Proxies or Labels never justifies removing anything. The document holds
-// nothing that moves while the host stays the same.
+// An absent field is unknown, while an empty one means that the agent found nothing. So a nil Cloud, Proxies
+// or Labels never justifies removing anything. The document has no timestamps or counters, so it changes only
+// when the host does.
 package facts
 
 import (
@@ -12,13 +12,13 @@ import (
 	"github.com/mooring-dev/mooring/api"
 )
 
-// Version rises only for a change that an older reader would misread.
+// Version is increased only for a change that an older reader would misread.
 const Version = 1
 
 // Facts is what the agent saw on its host.
 type Facts struct {
 	Version int `json:"version"`
-	// BootID is the kernel's. Facts of another boot say nothing about proxies.
+	// BootID is the kernel's boot ID. The proxies in facts from an earlier boot are out of date.
 	BootID string `json:"bootID"`
 
 	Cloud    *Cloud            `json:"cloud,omitzero"`
@@ -27,26 +27,25 @@ type Facts struct {
 	Checks   []Check           `json:"checks,omitempty"`
 	Warnings []Warning         `json:"warnings,omitempty"`
 
-	// ManagedDataplanes are those in which the managed proxy has written rules
-	// during this boot. The kernel does not say whose leftovers are whose.
+	// ManagedDataplanes lists where the managed proxy has written rules during this boot. The agent records this
+	// because the kernel does not say who wrote a rule.
 	ManagedDataplanes []Dataplane `json:"managedDataplanes,omitempty"`
-	// ManagedNodeUID is the Node that had the managed label when those rules were
-	// written. It tells a label that was taken off from a Node that was re-created.
+	// ManagedNodeUID is the UID of the Node that had the managed label when those rules were written. It
+	// distinguishes a Node whose label was removed from one that was re-created without it.
 	ManagedNodeUID string `json:"managedNodeUID,omitempty"`
-	// ForeignBeforeBoot is set when the previous boot's facts showed a foreign
-	// proxy, which may only be slow to come back.
+	// ForeignBeforeBoot is set if a foreign proxy ran before the last reboot, and so may still be about to start.
 	ForeignBeforeBoot bool `json:"foreignBeforeBoot,omitempty"`
 }
 
-// Proxy is one Service proxy, or one set of leftovers.
+// Proxy is one Service proxy, or the rules that one has left behind.
 type Proxy struct {
 	Name    ProxyName `json:"name"`
 	Mode    Mode      `json:"mode,omitempty"`
 	Backend Backend   `json:"backend,omitempty"`
 	State   State     `json:"state"`
 	Managed bool      `json:"managed"`
-	// Revision names the DaemonSet template that a running managed proxy came
-	// from; see api.RevisionDir. It is empty when the proxy does not tell.
+	// Revision identifies the pod template of a running managed proxy; see api.RevisionDir. It is empty if the
+	// proxy does not report one.
 	Revision string `json:"revision,omitempty"`
 }
 
@@ -80,7 +79,7 @@ const (
 	ModeEBPF     Mode = "ebpf"
 )
 
-// Backend tells the two implementations of iptables apart. Both filter at once.
+// Backend is one of the two implementations of iptables. The rules of both apply at the same time.
 type Backend string
 
 // The iptables back ends.
@@ -89,17 +88,17 @@ const (
 	BackendNFT    Backend = "nft"
 )
 
-// State says how much of a proxy is there.
+// State says whether a proxy is running and serving.
 type State string
 
 const (
-	// Live runs, and has programmed Services.
+	// Live means that the proxy runs and has programmed Services.
 	Live State = "live"
-	// Starting runs, and has not synced, or cannot be shown to have.
+	// Starting means that the proxy runs, but has not synced or cannot be shown to have synced.
 	Starting State = "starting"
-	// Stale is marks in the kernel with no running owner.
+	// Stale means that the proxy's rules are in the kernel, but it is not running.
 	Stale State = "stale"
-	// Installed is present, and not known to serve Services.
+	// Installed means that a network plugin is present, but is not known to proxy Services.
 	Installed State = "installed"
 )
 
@@ -152,7 +151,7 @@ type Warning struct {
 	Message string `json:"message"`
 }
 
-// Foreign returns the first proxy that is not ours and is in one of the states.
+// Foreign returns the first proxy that Mooring does not manage and that is in one of the states.
 func (f *Facts) Foreign(states ...State) (Proxy, bool) { return f.find(false, states) }
 
 // Ours returns the first managed proxy that is in one of the states.

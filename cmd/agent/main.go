@@ -99,8 +99,8 @@ func runCommand() *cobra.Command {
 	return cmd
 }
 
-// stayLean sizes the runtime for a program that mostly waits, on every node of a
-// fleet: by default it keeps caches for each core, and lets 4 MiB of garbage pile up.
+// reduceMemoryUse tunes the Go runtime for a mostly idle program that runs on every node. By default the
+// runtime keeps caches for each core, and lets the heap reach 4 MiB before it collects garbage.
 func reduceMemoryUse() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)

@@ -11,7 +11,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/probe"
 )
 
-// probeCommand is hidden: it is an arrangement between the plugin and the image.
+// probeCommand is hidden, because only the pods of "kubectl mooring check" run it.
 func probeCommand() *cobra.Command {
 	var (
 		podIPs []string

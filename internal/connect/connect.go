@@ -1,5 +1,5 @@
-// Package connect finds the way to the API server for a pod that may have no
-// working ClusterIP, and finds another when that one stops answering.
+// Package connect chooses an API server address for a pod whose ClusterIPs may not work, and fails over to
+// another when that address stops answering.
 package connect
 
 import (
@@ -28,20 +28,20 @@ type Options struct {
 	// PreferInCluster puts the in-cluster address before the published ones,
 	// and makes APIServer the only address if it is set.
 	PreferInCluster bool
-	// Log is told which address is in use. Nil means the default logger.
+	// Log records which address is in use. Nil means the default logger.
 	Log *slog.Logger
 }
 
-// Connection is a way to the API server.
+// Connection holds the client configuration for the API server, and tracks the address in use.
 type Connection struct {
 	config *rest.Config
 	ca     rest.TLSClientConfig
 	router *router // nil when a kubeconfig names the address
 }
 
-// Open returns a Connection. In a pod it waits until some address shows a
-// certificate of the cluster's CA, and then follows the best address that
-// answers until ctx ends. Verification is never skipped.
+// Open returns a Connection. In a pod it waits until some address presents a certificate signed by the
+// cluster's CA, and then keeps using the best address that answers until ctx ends. It never skips
+// verification.
 func Open(ctx context.Context, opts Options) (*Connection, error) {
 	if opts.Log == nil {
 		opts.Log = slog.Default()
@@ -111,7 +111,7 @@ func (c *Connection) Address() string {
 	return c.router.current.Load().server.URL
 }
 
-// ClusterCA returns the authorities that vouch for the API server. A file is read anew, as it may be rotated.
+// ClusterCA returns the CAs that verify the API server. A CA file is read on each call, because it may be rotated.
 func (c *Connection) ClusterCA() (*x509.CertPool, error) {
 	switch {
 	case len(c.ca.CAData) > 0:
@@ -122,8 +122,8 @@ func (c *Connection) ClusterCA() (*x509.CertPool, error) {
 	return nil, errors.New("the kubeconfig names no certificate authority")
 }
 
-// Update gives the Connection a fresher state than the mounted one, which lags
-// by a minute, and the name of this node's Site, if it has one.
+// Update gives the Connection the state from a watch, because the mounted copy lags by up to a minute. site is
+// the name of this node's Site, if it has one.
 func (c *Connection) Update(published state.State, site string) {
 	if c.router != nil {
 		c.router.update(published, site)

@@ -13,14 +13,14 @@ type preference struct {
 	inClusterFirst bool
 }
 
-// rank returns each address worth trying once, best first.
+// rank returns the addresses to try, best first and without duplicates.
 func (p preference) rank(published state.State, site string) []state.APIServer {
 	all := published.Candidates(site)
 	switch {
 	case p.flag.URL != "" && p.inClusterFirst:
 		all = []state.APIServer{p.flag}
 	case p.flag.URL != "":
-		// The flag replaces what was discovered, and yields to what a Site sets.
+		// The flag replaces the discovered addresses, but the spec.apiServer of the node's Site still comes first.
 		all = nil
 		if own := published.Sites[site]; own.Source == state.SourceSite {
 			all = append(all, own)

@@ -14,8 +14,8 @@ import (
 	"github.com/mooring-dev/mooring/api/state"
 )
 
-// answerTimeout leaves room for a handshake over a satellite link, and bounds
-// how long a dead address holds up the next best.
+// answerTimeout leaves time for a TLS handshake over a satellite link, and bounds how long a dead address
+// delays the next one.
 const answerTimeout = 4 * time.Second
 
 // route carries requests to one address.
@@ -27,7 +27,7 @@ type route struct {
 }
 
 func newRoute(server state.APIServer, caFile string) (*route, error) {
-	// Tokens travel this way, so even a published address must be https.
+	// Requests carry a bearer token, so even a published address must be https.
 	if _, err := state.NewAPIServer(server.URL, server.Source); err != nil {
 		return nil, err
 	}
@@ -54,9 +54,9 @@ func (r *route) RoundTrip(req *http.Request) (*http.Response, error) {
 	return r.transport.RoundTrip(req)
 }
 
-// try reports whether the address answers. Any status will do, since it can
-// only follow a verified handshake. A request, unlike a bare handshake, honours
-// HTTPS_PROXY, and finds out whether the connection in use is still alive.
+// try returns nil if the address answers. Any HTTP status counts, because it follows a verified TLS handshake.
+// It sends a request because that, unlike a bare handshake, honours HTTPS_PROXY and tests the connection in
+// use.
 func (r *route) try(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()

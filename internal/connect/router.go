@@ -20,13 +20,13 @@ import (
 
 const (
 	placeholderHost = "https://api-server.invalid"
-	// headStart lets a better address answer before the next is troubled.
+	// staggerDelay lets a preferred address answer before the next one is tried.
 	staggerDelay = 200 * time.Millisecond
-	// The pause between searches starts short, for a new node, and grows, for a
-	// fleet whose API server is restarting.
+	// The pause between searches starts short, so that a new node connects quickly. It then grows, so that the
+	// agents do not overload an API server that is restarting.
 	retryPause    = 250 * time.Millisecond
 	maxRetryPause = 4 * time.Second
-	// returnPeriod is how often a connection on a fallback tries the better addresses.
+	// failbackPeriod is how often the router tries the addresses that rank above the one in use.
 	failbackPeriod = time.Minute
 )
 
@@ -74,8 +74,8 @@ func (r *router) update(published state.State, site string) {
 	}
 }
 
-// candidates ranks the watched state's addresses before the mounted one's. The
-// mount still counts: the kubelet keeps it fresh when our own watch is cut off.
+// candidates ranks the addresses from the watched state before those from the mounted ConfigMap. The mounted
+// ones are still needed, because the kubelet keeps them current when our own watch is disconnected.
 func (r *router) candidates() []state.APIServer {
 	var mounted state.State
 	if data, err := os.ReadFile(filepath.Join(r.stateDir, state.Key)); err == nil && r.stateDir != "" {
@@ -142,7 +142,7 @@ func (r *router) search(ctx context.Context, servers []state.APIServer) bool {
 			wake.Sleep(ctx, time.Duration(i)*staggerDelay)
 			err := route.try(ctx)
 			if err != nil && ctx.Err() == nil {
-				route.dialer.CloseAll() // or its watches hang on until TCP gives up
+				route.dialer.CloseAll() // otherwise its watches hang until TCP times out
 			}
 			results[i] <- err
 		})
@@ -185,7 +185,7 @@ func (r *router) use(chosen *route, passedOver error) {
 	}
 	for server, other := range r.routes {
 		if other != chosen {
-			other.dialer.CloseAll() // its watches move over
+			other.dialer.CloseAll() // its watches reconnect through the chosen route
 			delete(r.routes, server)
 		}
 	}

@@ -1,9 +1,9 @@
-// Package imageref reads what the name of a kube-proxy image tells: its
-// repository, its Kubernetes version, and whether it is for one architecture.
+// Package imageref parses a kube-proxy image reference: its repository, its Kubernetes version, and whether it
+// is for a single architecture.
 package imageref
 
 import (
-	_ "crypto/sha256" // makes digests of this kind valid in a reference
+	_ "crypto/sha256" // registers sha256, without which a reference with a digest does not parse
 	"fmt"
 	"path"
 	"regexp"
@@ -18,7 +18,7 @@ type Ref struct {
 	Repository, Tag, Digest string
 }
 
-// Parse reads a reference, and keeps its spelling.
+// Parse reads a reference without normalizing it, so no default registry is added.
 func Parse(image string) (Ref, error) {
 	parsed, err := reference.Parse(image)
 	named, isNamed := parsed.(reference.Named)
@@ -35,8 +35,8 @@ func Parse(image string) (Ref, error) {
 	return ref, nil
 }
 
-// Mirror returns the repository that an imageRepository setting means. People
-// write the whole repository, or as in kubeadm only what comes before its name.
+// Mirror returns the kube-proxy repository for an imageRepository setting. The setting is either the whole
+// repository or, as in kubeadm, only the part before "/kube-proxy".
 func Mirror(setting string) (string, error) {
 	repository := strings.TrimSuffix(setting, "/")
 	if !strings.Contains(repository, "/") || !strings.Contains(path.Base(repository), "kube-proxy") {
@@ -62,7 +62,7 @@ func (r Ref) String() string {
 
 var archSuffix = regexp.MustCompile(`[-_](amd64|arm64|arm|ppc64le|s390x|riscv64)$`)
 
-// Arch returns the one architecture that the name gives, or "" if it gives none.
+// Arch returns the architecture suffix of the repository or tag, or "" if there is none.
 func (r Ref) Arch() string {
 	for _, part := range []string{r.Repository, r.Tag} {
 		if match := archSuffix.FindStringSubmatch(part); match != nil {
@@ -72,7 +72,7 @@ func (r Ref) Arch() string {
 	return ""
 }
 
-// Program returns the last part of the repository, less any architecture.
+// Program returns the last element of the repository, without its architecture suffix.
 func (r Ref) Program() string { return archSuffix.ReplaceAllString(path.Base(r.Repository), "") }
 
 // Version returns the Kubernetes version in the tag, or nil if it holds none.

@@ -1,4 +1,4 @@
-// Package logging sets up the structured log that both daemons write.
+// Package logging sets up the structured log of the agent and the coordinator.
 package logging
 
 import (
@@ -12,7 +12,7 @@ import (
 
 // New returns a JSON logger, and sends client-go's messages through it too.
 func New(out io.Writer, level slog.Leveler) *slog.Logger {
-	// client-go never gets the debug level: its verbose output holds request bodies.
+	// client-go never logs at the debug level, because its verbose output includes request bodies.
 	klog.SetSlogLogger(slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: atLeastInfo{level}})))
 	return slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: level}))
 }
@@ -21,7 +21,7 @@ type atLeastInfo struct{ slog.Leveler }
 
 func (l atLeastInfo) Level() slog.Level { return max(l.Leveler.Level(), slog.LevelInfo) }
 
-// ParseLevel reads a log level in any case. An empty one is info.
+// ParseLevel reads a log level, ignoring case. An empty name means info.
 func ParseLevel(name string) (slog.Level, error) {
 	switch strings.ToLower(strings.TrimSpace(name)) {
 	case "debug":

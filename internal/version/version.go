@@ -1,4 +1,4 @@
-// Package version tells which release of Mooring a program is.
+// Package version reports the Mooring release that a program was built from.
 package version
 
 import "runtime/debug"

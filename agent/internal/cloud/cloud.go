@@ -1,5 +1,5 @@
-// Package cloud tells whose machine this is, from DMI, cloud-init's instance
-// data and the Node's providerID, in that order. It uses no network.
+// Package cloud detects the host's cloud provider from DMI, cloud-init's instance data and the Node's
+// providerID, in that order. It uses no network.
 package cloud
 
 import (
@@ -13,15 +13,14 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// Clues are what the host's files say. A nil clue names no cloud.
+// Sources holds the cloud that each of the host's sources names, or nil where it names none.
 type Sources struct {
 	dmi, cloudInit *facts.Cloud
-	// problems are the sources that could not be read.
+	// problems has a message for each source that could not be read.
 	problems []string
 }
 
-// Reader returns a function that reads the clues. Its sources run side by side,
-// and one that hangs only makes itself unknown.
+// Reader returns a function that reads the sources concurrently, so that one that hangs does not hide the other.
 func Reader(root hostfs.Root) func() Sources {
 	dmi := hostfs.WithTimeout(hostfs.Timeout, func() (*facts.Cloud, error) { return fromDMI(root) })
 	cloudInit := hostfs.WithTimeout(hostfs.Timeout, func() (*facts.Cloud, error) { return fromCloudInit(root) })
@@ -65,7 +64,7 @@ func (c Sources) Identify(providerID string) (*facts.Cloud, []string) {
 	return found, c.problems
 }
 
-// Where a providerID holds the zone, and within it the region.
+// providerIDZones capture the zone in a providerID, and the region within the zone.
 var providerIDZones = map[facts.Provider]*regexp.Regexp{
 	facts.AWS: regexp.MustCompile(`^aws://[^/]*/(([a-z]+(?:-[a-z]+)+-\d+)[a-z0-9-]*)/`),
 	facts.GCP: regexp.MustCompile(`^gce://[^/]+/(([a-z]+-[a-z]+\d+)-[a-z0-9]+)/`),
@@ -86,7 +85,7 @@ func fromProviderID(id string) *facts.Cloud {
 	return found
 }
 
-// short bounds a value that firmware or a file chose.
+// truncate bounds a value from firmware or a file, so that the facts stay within their size limit.
 func truncate(value string) string {
 	const limit = 128
 	return strings.ToValidUTF8(value[:min(len(value), limit)], "")

@@ -12,10 +12,10 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// instanceDataFile is the redacted one. Its "sensitive" twin is never read.
+// instanceDataFile is the redacted copy. instance-data-sensitive.json can hold secrets, and is never read.
 const instanceDataFile = "run/cloud-init/instance-data.json"
 
-// cloudInitNames are those that differ from ours.
+// cloudInitNames maps the cloud names that cloud-init spells differently from facts.Provider.
 var cloudInitNames = map[string]facts.Provider{
 	"aws-china": facts.AWS, "aws-gov": facts.AWS, "azure-china": facts.Azure, "gce": facts.GCP,
 	"aliyun": facts.Alibaba, "ibmcloud": facts.IBM, "linode": facts.Akamai,
@@ -55,7 +55,7 @@ func fromCloudInit(root hostfs.Root) (*facts.Cloud, error) {
 func parseInstanceData(data []byte) (*facts.Cloud, error) {
 	var doc instanceData
 	if err := json.Unmarshal(data, &doc); err != nil {
-		// Each cloud shapes "ds" as it likes, and the other fields are still filled in.
+		// The shape of "ds" differs between clouds. A type error there is harmless, as the other fields are still decoded.
 		if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); !ok || !strings.HasPrefix(mistyped.Field, "ds") {
 			return nil, fmt.Errorf("malformed: %w", err)
 		}
@@ -69,7 +69,7 @@ func parseInstanceData(data []byte) (*facts.Cloud, error) {
 		Provider: provider, Evidence: "cloud_name=" + name,
 		Region: truncate(doc.V1.Region), Zone: truncate(doc.V1.Zone), InstanceType: truncate(meta.InstanceType),
 	}
-	if provider == facts.Azure { // its availability_zone is the fault domain
+	if provider == facts.Azure { // on Azure, availability_zone holds the fault domain
 		found.Zone, found.InstanceType = truncate(meta.IMDS.Compute.Zone), truncate(meta.IMDS.Compute.VMSize)
 	}
 	return found, nil

@@ -33,8 +33,8 @@ type dmiRule struct {
 
 func equals(value, want string) bool { return value == want }
 
-// signs are in order of trust. A branded asset tag comes first, because such
-// clouds often run on another's stack and show its vendor and product.
+// dmiRules are tried in order. Asset tags come first, because a cloud that sets one often runs on another
+// vendor's stack, and shows that vendor's name and product.
 var dmiRules = []dmiRule{
 	{assetTag, equals, "7783-7084-3265-9085-8269-3286-77", facts.Azure},
 	{assetTag, equals, "OracleCloud.com", facts.Oracle},
@@ -114,11 +114,11 @@ func fromDMI(root hostfs.Root) (*facts.Cloud, error) {
 		}
 	}
 
-	// Any user may read the facts, so the evidence holds only the start of these root-only values.
+	// Anyone who can read the Node can read the facts, so the evidence quotes only a prefix of these root-only values.
 	if strings.HasPrefix(d.get(productSerial), "GoogleCloud-") {
 		return &facts.Cloud{Provider: facts.GCP, Evidence: productSerial + "=GoogleCloud-*"}, d.err
 	}
-	// Some UUIDs start with ec2 by chance, so it counts only where EC2 shows nothing better.
+	// A UUID can start with ec2 by chance, so it counts only with the vendors that old EC2 instances show: Xen or none.
 	if vendor := d.get(sysVendor); d.err == nil && (vendor == "" || vendor == "Xen") {
 		for _, file := range []string{productUUID, hypervisorUUID} {
 			if strings.HasPrefix(strings.ToLower(d.get(file)), "ec2") {

@@ -1,5 +1,4 @@
-// Package cluster is the agent's view of the API server: a few watched objects,
-// and the one annotation that it writes.
+// Package cluster is the agent's API client. It watches a few objects, and writes the facts annotation.
 package cluster
 
 import (
@@ -50,11 +49,11 @@ func groupClient(config *rest.Config, shared *http.Client, scheme *runtime.Schem
 	config.APIPath, config.GroupVersion = path, &gv
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.QPS = -1 // writes have a limit of their own, and watches back off
+	config.QPS = -1 // the publisher limits its own writes, and watches back off
 	return rest.RESTClientForConfigAndClient(config, shared)
 }
 
-// WriteFacts sets the facts annotation, unless the Node has been replaced by another of its name.
+// WriteFacts sets the facts annotation. The patch carries the UID, so it fails if the Node has been re-created.
 func (c *Client) WriteFacts(ctx context.Context, node *corev1.Node, document string) (*corev1.Node, error) {
 	var patch struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`

@@ -1,5 +1,4 @@
-// Package hostfs reads the host's files without trusting them to be small, to
-// be files at all, or ever to answer.
+// Package hostfs reads the host's files defensively: a file may be huge, may be a pipe or a device, or may hang.
 package hostfs
 
 import (
@@ -14,13 +13,13 @@ import (
 	"syscall"
 )
 
-// maxLinks is where the kernel, too, calls it a loop.
+// maxLinks is the kernel's own limit on following symbolic links.
 const maxLinks = 40
 
 // Root is the folder under which the host's files appear. Names are relative to it.
 type Root string
 
-// Check reports whether the root is there. Without it, a missing file proves nothing.
+// Check returns an error if the root is missing, in which case a missing file says nothing about the host.
 func (r Root) Check() error {
 	info, err := os.Stat(string(r))
 	if err == nil && !info.IsDir() {
@@ -52,7 +51,7 @@ func (r Root) List(name string) ([]fs.DirEntry, error) {
 
 // Read returns the contents of a regular file of at most limit bytes.
 func (r Root) Read(name string, limit int) ([]byte, error) {
-	file, err := os.OpenFile(r.resolve(name), os.O_RDONLY|syscall.O_NONBLOCK, 0) // or a named pipe blocks here
+	file, err := os.OpenFile(r.resolve(name), os.O_RDONLY|syscall.O_NONBLOCK, 0) // O_NONBLOCK, because opening a named pipe would block
 	if err != nil {
 		return nil, withoutPath(err)
 	}
@@ -80,13 +79,13 @@ func (r Root) resolve(name string) string {
 			path = filepath.Join(string(r), filepath.Clean(target))
 		} else {
 			dir, _ := filepath.Split(path)
-			path = dir + target // not Join, which would undo ".." before dir's own links are followed
+			path = dir + target // not Join, which would resolve ".." before following the links in dir
 		}
 	}
 	return path
 }
 
-// withoutPath drops the container's path from an error: callers name the host's.
+// withoutPath drops the path inside the container from an error, because callers report the path on the host.
 func withoutPath(err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return pathErr.Err

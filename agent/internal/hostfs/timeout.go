@@ -8,9 +8,9 @@ import (
 // Timeout is how long a few local files may take before they count as unreadable.
 const Timeout = 2 * time.Second
 
-// WithTimeout wraps a read that may hang in the kernel, where nothing can
-// cancel it. The result gives up waiting after the timeout, and starts no second
-// read while the first is stuck. It is not for concurrent use.
+// WithTimeout wraps a read that may hang in the kernel, where it cannot be cancelled. The returned function
+// stops waiting after the timeout, and starts no second read while the first is stuck. It is not safe for
+// concurrent use.
 func WithTimeout[T any](timeout time.Duration, read func() (T, error)) func() (T, error) {
 	type result struct {
 		value T

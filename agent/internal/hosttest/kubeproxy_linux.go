@@ -51,7 +51,7 @@ endpoints: [{addresses: [192.0.2.7]}]
 // KubeProxy says how to run the real kube-proxy.
 type KubeProxy struct {
 	facts.Dataplane
-	// Managed gives it the ports and the kubeconfig path of ours.
+	// Managed gives it the ports and the kubeconfig path of the managed proxy.
 	Managed bool
 	// Kubeconfig defaults to an administrator's.
 	Kubeconfig string

@@ -13,8 +13,8 @@ import (
 	"github.com/mooring-dev/mooring/test/expect"
 )
 
-// InNamespace runs body in a new process, whose network namespace holds only
-// loopback. A whole process, because goroutines do not stay on one thread.
+// InNamespace runs body in a new process, whose network namespace has only loopback. It needs a process,
+// because a namespace belongs to a thread and goroutines move between threads.
 func InNamespace(t *testing.T, body func(t *testing.T)) {
 	t.Helper()
 	if os.Getenv(inside) != "" {

@@ -12,7 +12,7 @@ const (
 	postroutingChain = "KUBE-POSTROUTING"
 )
 
-// kube-proxy's chains. KUBE-FIREWALL is not among them: it is the kubelet's too.
+// These are kube-proxy's chains. KUBE-FIREWALL is left out, because the kubelet uses it too.
 var (
 	proxyChains = []string{
 		servicesChain, markMasqChain, postroutingChain,
@@ -29,12 +29,12 @@ func isProxyChain(chain string) bool {
 	})
 }
 
-// removal works out, from the lines of iptables-save, how to take kube-proxy out of one table.
+// removal reads the output of iptables-save for one table, and builds the script that removes kube-proxy's rules.
 type removal struct {
 	chains []string
-	// hooks are kube-proxy's jumps from the built-in chains, by target.
+	// jumps holds kube-proxy's rules in the built-in chains, by the chain that they jump to.
 	jumps map[string][]string
-	// borrowed are the chains to which someone else's rule jumps.
+	// referenced holds the chains that another program's rule jumps to, which therefore cannot be deleted.
 	referenced map[string]bool
 }
 
@@ -71,12 +71,13 @@ func (r *removal) visit(line string) {
 	}
 }
 
-// script returns the input for iptables-restore --noflush, which is empty if
-// there is nothing to do. A borrowed chain is emptied, and stays.
+// script returns the input for iptables-restore --noflush, or "" if there is nothing to do. A referenced chain
+// is flushed but not deleted.
 func (r *removal) script(table string) string {
 	chains, jumps := slices.Clone(r.chains), maps.Clone(r.jumps)
 	if r.referenced[markMasqChain] {
-		// The portmap plugin can be set to masquerade through these. They know no Service, so they can stay whole.
+		// The portmap plugin can be configured to masquerade through these two chains. They hold no rule for a
+		// particular Service, so they can be left as they are.
 		chains = slices.DeleteFunc(chains, func(chain string) bool { return chain == markMasqChain || chain == postroutingChain })
 		delete(jumps, postroutingChain)
 	}

@@ -48,10 +48,10 @@ func deleteProxyTable(f family, mayProceed func() error) error {
 	return nil
 }
 
-// clearIPTables takes one transaction a table. Deleting chain by chain would take
-// several commands a Service, and pass through states that drop traffic.
+// clearIPTables uses one transaction for each table. Deleting chain by chain would take several commands for
+// each Service, and pass through states that drop traffic.
 func (k *Kernel) clearIPTables(ctx context.Context, f family, d facts.Dataplane, mayProceed func() error) error {
-	// nat goes last: while it stands, a failure here is noticed and tried again.
+	// Clear nat last. Leftover rules are detected by that table, so an earlier failure is noticed and retried.
 	for _, table := range []string{"mangle", "filter", "nat"} {
 		exists, err := k.hasTable(f, d, table)
 		if err != nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// family is an IP family, as each interface to netfilter spells it.
+// family holds an IP family's names and constants in iptables, /proc, netlink and the socket API.
 type family struct {
 	command, tableNames string
 	netfilter           byte
@@ -32,7 +32,7 @@ var families = [...]family{
 
 func (f family) program(d facts.Dataplane) string { return f.command + "-" + string(d.Backend) }
 
-// hasLegacyTable must come before any other use of a legacy table, because naming one creates it.
+// hasLegacyTable must be called before any other use of a legacy table, because using a missing table creates it.
 func (f family) hasLegacyTable(table string) (bool, error) {
 	names, err := os.ReadFile(f.tableNames)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -50,7 +50,7 @@ func findProgram(program string) (string, error) {
 	return "", fmt.Errorf("%s is not installed", program)
 }
 
-// run runs a program, and keeps its complaint in the error.
+// run runs a program, and includes its stderr in the error.
 func run(ctx context.Context, stdin io.Reader, stdout io.Writer, program string, args ...string) error {
 	path, err := findProgram(program)
 	if err != nil {
@@ -65,8 +65,8 @@ func run(ctx context.Context, stdin io.Reader, stdout io.Writer, program string,
 	return nil
 }
 
-// save passes a table's lines to visit, one at a time, as a large table does not
-// fit the agent's memory. Unlike listing, saving takes no lock.
+// save streams the output of iptables-save to visit, because a large table does not fit in the agent's memory.
+// Unlike iptables --list, it does not take the xtables lock.
 func save(ctx context.Context, program, table string, visit func(line string)) error {
 	reader, writer := io.Pipe()
 	defer reader.Close()

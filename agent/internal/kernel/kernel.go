@@ -1,6 +1,6 @@
-// Package kernel reads the marks that Service proxies leave in the caller's
-// network namespace, and removes kube-proxy's. Reading creates nothing, and its
-// cost does not grow with the number of Services.
+// Package kernel reads the rules, links, routes and sockets that reveal a Service proxy in the caller's
+// network namespace, and removes kube-proxy's rules. Reading creates nothing, and its cost does not grow with
+// the number of Services.
 package kernel
 
 import (
@@ -17,13 +17,14 @@ var (
 	IPVS           = facts.Dataplane{Mode: facts.ModeIPVS}
 )
 
-// Rules is what netfilter holds, in either IP family.
+// Rules says which proxies' rules netfilter holds, in either IP family.
 type Rules struct {
-	// Legacy and NFT say that the back end's nat chain KUBE-SERVICES holds rules.
+	// Legacy and NFT are set if the nat chain KUBE-SERVICES holds rules in that iptables back end.
 	Legacy, NFT bool
-	// NFTStamp changes whenever a kube-proxy syncs through iptables-nft.
+	// NFTRuleHandles holds the handle of that chain's first rule in iptables-nft, for each IP family. It changes
+	// whenever a kube-proxy syncs through that back end.
 	NFTRuleHandles [2]uint64
-	// KubeProxyTable is the table of kube-proxy's nftables mode.
+	// KubeProxyTable is set if the table of kube-proxy's nftables mode exists.
 	KubeProxyTable bool
 	// KubeRouterChain is looked for in iptables-nft only.
 	KubeRouterChain bool
@@ -33,6 +34,6 @@ type Rules struct {
 // Listener is a listening TCP socket.
 type Listener struct {
 	Addr netip.AddrPort
-	// Inode tells the socket from that of an earlier process on the same port.
+	// Inode distinguishes the socket from that of an earlier process on the same port.
 	Inode uint32
 }

@@ -5,8 +5,8 @@ import (
 	"fmt"
 )
 
-// Kernel keeps its sockets open between looks, and remembers what has not
-// changed. The zero value is ready for use, by one goroutine at a time.
+// Kernel keeps its netlink sockets open between calls, and caches what has not changed. The zero value is
+// ready for use. It is not safe for concurrent use.
 type Kernel struct {
 	nft       nftReader
 	legacy    [len(families)]legacyReader
@@ -21,8 +21,7 @@ func (k *Kernel) Close() {
 	k.links.close()
 }
 
-// Rules reads netfilter. A back end that this kernel lacks is empty; one that
-// may not be read is an error.
+// Rules reads netfilter. A back end that this kernel lacks counts as empty, but a lack of permission is an error.
 func (k *Kernel) Rules(ctx context.Context) (Rules, error) {
 	rules, err := k.nft.read()
 	if err != nil {
@@ -38,7 +37,7 @@ func (k *Kernel) Rules(ctx context.Context) (Rules, error) {
 	return rules, nil
 }
 
-// Doubt makes the next Rules read a changed legacy table, however lately it was read.
+// Invalidate makes the next call of Rules reread a legacy table whose size has changed, even if it was just read.
 func (k *Kernel) Invalidate() {
 	for i := range k.legacy {
 		k.legacy[i].invalidate()

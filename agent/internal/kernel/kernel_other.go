@@ -12,7 +12,7 @@ import (
 
 var errNotLinux = errors.New("only a Linux kernel can be inspected")
 
-// Kernel fails at everything, off Linux.
+// Kernel is a stub that lets the package compile on systems other than Linux.
 type Kernel struct{}
 
 // Close does nothing.
@@ -21,7 +21,7 @@ func (*Kernel) Close() {}
 // Rules fails.
 func (*Kernel) Rules(context.Context) (Rules, error) { return Rules{}, errNotLinux }
 
-// Doubt does nothing.
+// Invalidate does nothing.
 func (*Kernel) Invalidate() {}
 
 // Listeners fails.

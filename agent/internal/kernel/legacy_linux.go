@@ -13,18 +13,17 @@ import (
 )
 
 const (
-	// smallTable is the number of rules that can be listed in a few milliseconds.
-	// Listing holds the lock that kube-proxy needs, so larger tables are saved instead.
+	// smallTable is the number of rules that can be listed in a few milliseconds. Listing holds the xtables lock,
+	// which kube-proxy needs, so larger tables are read with iptables-save.
 	smallTable = 2000
-	// rereadPeriod spaces out the reads of a table that keeps changing, and was
-	// last seen to hold kube-proxy's rules.
+	// rereadPeriod is the time between reads of a large, changing table that held kube-proxy's rules when last read.
 	rereadPeriod = 5 * time.Minute
-	// restFactor keeps the reads of any other table to a hundredth of the time.
+	// Any other large table is read again only after readBackoffFactor times as long as the last read took.
 	readBackoffFactor = 100
 )
 
-// legacyReader reads one family's legacy nat table. The kernel can only copy
-// such a table whole, but tells its size for nothing.
+// legacyReader reads one IP family's legacy nat table. The kernel can only copy such a table whole, but
+// reports its size cheaply, so the table is reread only when its size changes.
 type legacyReader struct {
 	size     tableSize // when last read
 	found    bool
@@ -55,7 +54,7 @@ func (r *legacyReader) read(ctx context.Context, f family) (bool, error) {
 	if small {
 		err = f.listLegacyServices(visit)
 	}
-	if !small || err != nil { // as when the chain is missing, or the lock is busy
+	if !small || err != nil { // listing fails if the chain is missing or the lock is busy
 		err = save(ctx, f.program(IPTablesLegacy), "nat", visit)
 	}
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// linkListPeriod spaces out the only lookup that grows with the number of pods.
+// linkListPeriod is how long the list of links is cached, because its cost grows with the number of pods.
 const linkListPeriod = time.Minute
 
 type linkReader struct {
@@ -50,7 +50,7 @@ func (k *Kernel) HasLink(name string) (bool, error) {
 	return true, nil
 }
 
-// HasLinkWithPrefix reports whether some link's name starts so. The answer may be a minute old.
+// HasLinkWithPrefix reports whether any link's name has the prefix. The answer may be a minute old.
 func (k *Kernel) HasLinkWithPrefix(prefix string) (bool, error) {
 	r := &k.links
 	if err := r.open(); err != nil {
@@ -58,7 +58,7 @@ func (k *Kernel) HasLinkWithPrefix(prefix string) (bool, error) {
 	}
 	if time.Since(r.listedAt) > linkListPeriod {
 		links, err := r.handle.LinkList()
-		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) { // pods come and go
+		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) { // a link changed during the dump, which is normal as pods come and go
 			return false, fmt.Errorf("cannot list links: %w", err)
 		}
 		r.names, r.listedAt = r.names[:0], time.Now()
@@ -69,14 +69,14 @@ func (k *Kernel) HasLinkWithPrefix(prefix string) (bool, error) {
 	return slices.ContainsFunc(r.names, func(name string) bool { return strings.HasPrefix(name, prefix) }), nil
 }
 
-// HasHostRoute reports whether the routing table has a route to this address alone. No packet is sent.
+// HasHostRoute reports whether the routing table has a /32 or /128 route to the address. No packet is sent.
 func (k *Kernel) HasHostRoute(ip netip.Addr) (bool, error) {
 	if err := k.links.open(); err != nil {
 		return false, err
 	}
 	routes, err := k.links.handle.RouteGetWithOptions(ip.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true})
 	if err != nil {
-		return false, nil //nolint:nilerr // the kernel has an errno for each way of having no route
+		return false, nil //nolint:nilerr // a missing, unreachable, prohibited or blackhole route each gives a different errno
 	}
 	return slices.ContainsFunc(routes, func(route netlink.Route) bool {
 		if route.Dst == nil {

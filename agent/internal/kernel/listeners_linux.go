@@ -35,8 +35,8 @@ func (k *Kernel) Listeners() ([]Listener, error) {
 	return listenersFromProc()
 }
 
-// fromDiag asks for listeners alone. The netlink library asks for every socket,
-// which on a busy node is a great many.
+// fromDiag asks sock_diag for listening sockets only. The netlink library's call returns every socket, which
+// is slow on a busy node.
 func (r *listenerReader) fromDiag() ([]Listener, error) {
 	const (
 		requestLen = 56 // struct inet_diag_req_v2
@@ -86,7 +86,7 @@ func listenersFromProc() ([]Listener, error) {
 		for lines.Scan() {
 			listener, ok := parseProcListener(lines.Text())
 			if !ok {
-				break // listeners come first
+				break // the kernel lists all listening sockets first
 			}
 			found = append(found, listener)
 		}
@@ -106,7 +106,7 @@ func parseProcListener(line string) (Listener, bool) {
 	words, errIP := hex.DecodeString(hexIP)
 	port, errPort := strconv.ParseUint(hexPort, 16, 16)
 	inode, errInode := strconv.ParseUint(fields[9], 10, 32)
-	for i := 0; i+4 <= len(words); i += 4 { // printed as numbers, in the host's byte order
+	for i := 0; i+4 <= len(words); i += 4 { // the address is printed as 32-bit numbers in the host's byte order
 		binary.NativeEndian.PutUint32(words[i:], binary.BigEndian.Uint32(words[i:]))
 	}
 	ip, ok := netip.AddrFromSlice(words)

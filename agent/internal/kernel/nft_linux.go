@@ -13,11 +13,11 @@ import (
 
 const kubeProxyTable = "kube-proxy"
 
-// nftReader reads nftables, which also holds the chains of iptables-nft. It
-// speaks netlink itself, because google/nftables can only read a chain whole.
+// nftReader reads nftables, which also holds the chains of iptables-nft. It uses netlink directly, because
+// google/nftables can only read all the rules of a chain.
 type nftReader struct {
 	socket     socket
-	generation uint32 // of rules; the kernel's starts at 1
+	generation uint32 // the ruleset generation at which rules was read; never 0 in the kernel
 	rules      Rules
 }
 
@@ -87,8 +87,8 @@ func (r *nftReader) has(kind int, family byte, names ...netlink.Attribute) (bool
 	return err == nil, err
 }
 
-// firstRule returns the handle of a chain's first rule, or 0 if it has none. The
-// kernel makes a dump only as fast as it is read, so hanging up ends it.
+// firstRule returns the handle of a chain's first rule, or 0 if it has none. The kernel produces a dump in
+// batches as it is read, so closing the socket after the first batch avoids the cost of a long chain.
 func firstRule(family byte, table, chain string) (uint64, error) {
 	request := nftRequest(unix.NFT_MSG_GETRULE, family, stringAttr(unix.NFTA_RULE_TABLE, table), stringAttr(unix.NFTA_RULE_CHAIN, chain))
 	request.Header.Flags |= netlink.Dump
@@ -105,7 +105,7 @@ func firstRule(family byte, table, chain string) (uint64, error) {
 	if err := unix.Sendto(fd, wire, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return 0, err
 	}
-	// Sending made the first batch, of 8 KiB at most.
+	// The kernel queued the first batch, of at most 8 KiB, during Sendto.
 	batch := make([]byte, 8<<10)
 	n, _, err := unix.Recvfrom(fd, batch, unix.MSG_DONTWAIT)
 	if err != nil {
@@ -130,7 +130,7 @@ func stringAttr(kind uint16, value string) netlink.Attribute {
 	return netlink.Attribute{Type: kind, Data: nlenc.Bytes(value)}
 }
 
-// nfgenmsgLen is the header that follows netlink's own: family, version and two spare bytes.
+// nfgenmsgLen is the size of the header that follows netlink's own: family, version and two unused bytes.
 const nfgenmsgLen = 4
 
 func nftRequest(kind int, family byte, names ...netlink.Attribute) netlink.Message {

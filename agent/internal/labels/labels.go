@@ -17,12 +17,12 @@ import (
 
 const (
 	dir = "etc/mooring/labels.d"
-	// maxFileBytes leaves ample room for comments round 16 KiB of labels.
+	// maxFileBytes leaves ample room for comments besides the 16 KiB of labels.
 	maxFileBytes = 1 << 20
 	maxWarnings  = 10
 )
 
-// Result is what the folder holds.
+// Result holds the labels of all files, and the problems found in them.
 type Result struct {
 	// Labels is nil when they are unknown, and Warnings then says why.
 	Labels   map[string]string
@@ -41,7 +41,7 @@ func Reader(root hostfs.Root) func() Result {
 	}
 }
 
-// readDir fails if any file does: labels that could not be read are not labels that are gone.
+// readDir fails if any file cannot be read, because a partial result would remove that file's labels from the Node.
 func readDir(root hostfs.Root) (Result, error) {
 	result := Result{Labels: map[string]string{}}
 	entries, err := root.List(dir)
@@ -101,7 +101,7 @@ var backupExtensions = []string{
 	".bak", ".backup", ".old", ".orig", ".rej", ".save", ".swp", ".swo", ".swx", ".tmp", ".rpmnew", ".rpmsave", ".rpmorig",
 }
 
-// ignored reports whether a name is hidden, or a copy that an editor or a package manager left.
+// ignored reports whether a file is hidden, or is a backup that an editor or a package manager left.
 func ignored(name string) bool {
 	ext := strings.ToLower(path.Ext(name))
 	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "#") || strings.HasSuffix(name, "~") ||

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// line is a label, or what is wrong with a line that should have been one.
+// line is one parsed line: a label, or the reason why it is not one.
 type line struct {
 	number     int
 	key, value string
@@ -61,7 +61,8 @@ func withoutComment(text string) string {
 	return text
 }
 
-// blank includes the byte-order mark, which joining files leaves in mid-file, and DOS's end-of-file mark.
+// blank matches white space and invisible characters: a byte-order mark left inside concatenated files, a
+// zero-width space, and DOS's end-of-file mark.
 func blank(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' || r == '\x1a' }
 
 func trim(text string) string { return strings.TrimFunc(text, blank) }

@@ -12,20 +12,20 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// cni is a network plugin that can take kube-proxy's place.
+// cni is a network plugin that can replace kube-proxy.
 type cni struct {
 	name facts.ProxyName
 	mode facts.Mode
-	// serves finds the marks that it makes only to proxy Services.
+	// serves looks for the links, routes or files that the plugin creates only when it proxies Services.
 	serves    func(*detector) bool
 	installed func(*detector) bool
-	// ports are its agent's. A listener on one is the sign that it runs.
+	// ports are those of the plugin's node agent. A listener on one of them shows that it is running.
 	ports []uint16
 }
 
 const (
-	// Cilium pins its socket programs here. It attaches post_bind, which guards
-	// NodePorts, only when it replaces kube-proxy; connect alone would not prove that.
+	// Cilium pins its socket programs under ciliumLinks. It attaches post_bind, which protects NodePorts, only
+	// when it replaces kube-proxy. The connect program can be attached without that.
 	ciliumLinks   = "sys/fs/bpf/cilium/socketlb/links/cgroup/"
 	ciliumHost    = "cilium_host"
 	antreaGateway = "antrea-gw0"
@@ -35,7 +35,7 @@ var cnis = []cni{
 	{
 		name: facts.Cilium, mode: facts.ModeEBPF, ports: []uint16{9879},
 		serves: func(d *detector) bool {
-			// The link comes first, so that a host that denies us /sys/fs/bpf is not unknown for a Cilium that it lacks.
+			// Check the link first, so that an unreadable /sys/fs/bpf is an error only on hosts that have Cilium.
 			return d.link(ciliumHost) && d.file(ciliumLinks+"cil_sock4_post_bind", ciliumLinks+"cil_sock6_post_bind")
 		},
 		installed: func(d *detector) bool { return d.link(ciliumHost, "cilium_net") },
@@ -79,7 +79,8 @@ func findCNIs(k *kernel.Kernel, root hostfs.Root, rules kernel.Rules, listeners 
 	return found, d.err
 }
 
-// marks answers whether any of some marks is there, and keeps the first error.
+// detector looks for network links, routes and files. Each method reports whether any of its arguments exists,
+// and the first error is kept in err.
 type detector struct {
 	kernel *kernel.Kernel
 	root   hostfs.Root

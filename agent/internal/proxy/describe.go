@@ -7,7 +7,7 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// describe returns one entry for each proxy, and one for each set of rules that none of them accounts for.
+// describe returns an entry for each running proxy, and one for each set of rules that belongs to none of them.
 func (o *ruleOwnership) describe(obs observation) []facts.Proxy {
 	proxies := []facts.Proxy{}
 	add := func(p facts.Proxy) {
@@ -22,7 +22,7 @@ func (o *ruleOwnership) describe(obs observation) []facts.Proxy {
 		if p.synced() {
 			entry.State = facts.Live
 		}
-		// A proxy that has not synced accounts only for what its own kind left before it.
+		// Until it has synced, a managed proxy claims only managed rules, and a foreign proxy only foreign ones.
 		claims := func(d facts.Dataplane) bool { return obs.hasRules(d) && (p.synced() || o.ours[d] == p.managed) }
 		if own := (facts.Dataplane{Mode: p.mode}); p.mode != facts.ModeIPTables && claims(own) {
 			claimed[own] = true
@@ -50,14 +50,14 @@ func (o *ruleOwnership) describe(obs observation) []facts.Proxy {
 		add(entry)
 	}
 	if i := slices.IndexFunc(dataplanes, obs.hasRules); i >= 0 && obs.unidentified.answersLikeProxy && !unidentifiedReported {
-		// The only rules are ours, and it may be sharing them.
+		// All rules are the managed proxy's, but the unidentified kube-proxy may be writing to the same chains.
 		add(facts.Proxy{Name: facts.KubeProxy, Mode: dataplanes[i].Mode, Backend: dataplanes[i].Backend, State: facts.Starting})
 	}
 	return append(proxies, obs.cnis...)
 }
 
-// likelyBackend returns the proven back end, else a guess that serves only to
-// describe the process: nothing is cleared on the strength of it.
+// likelyBackend returns the confirmed iptables back end, or else a guess. The guess appears in the facts, but
+// never decides whether rules are cleared.
 func (o *ruleOwnership) likelyBackend(p process, claims func(facts.Dataplane) bool) facts.Backend {
 	if confirmed := o.backends[p.socket]; confirmed != "" {
 		return confirmed

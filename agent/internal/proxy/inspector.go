@@ -1,5 +1,6 @@
-// Package proxy finds every Service proxy in the caller's network namespace,
-// tells ours from the others, and clears what ours has left behind.
+// Package proxy finds the Service proxies in the caller's network namespace, and clears the rules that the
+// managed one has left behind. The managed proxy, also called ours, is the kube-proxy that Mooring runs. Any
+// other is foreign.
 package proxy
 
 import (
@@ -13,26 +14,26 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// lookTimeout is reached only by a legacy iptables program that hangs.
+// inspectTimeout is reached only if an iptables-legacy command hangs.
 const inspectTimeout = 15 * time.Second
 
-// Report is the outcome of one look.
+// Report is the result of one inspection.
 type Report struct {
 	// Proxies is never nil.
 	Proxies []facts.Proxy
-	// Managed are the dataplanes whose rules are ours.
+	// Managed lists the dataplanes whose rules the managed proxy wrote.
 	Managed []facts.Dataplane
-	// Unsynced says that a kube-proxy itself reports no sync. One that merely
-	// cannot be asked is "starting" too, but may be working.
+	// Unsynced is set if a kube-proxy reports that it has never synced. A proxy whose metrics cannot be found is
+	// in the state Starting too, but may be working.
 	Unsynced bool
 
-	// abandoned are those of Managed that no running proxy can be using.
+	// unused lists the dataplanes in Managed that no running proxy can be using.
 	unused []facts.Dataplane
 }
 
-// Clearable returns the dataplanes from which our rules should go: either
-// another proxy serves the node, or the node was released and ours has stopped.
-// Otherwise they are all that keeps Services working while ours restarts.
+// Clearable returns the dataplanes from which the managed proxy's rules should be removed. That is safe when a
+// live proxy serves the node, or when the managed label was removed (released) and the managed proxy has
+// stopped. Otherwise the rules keep Services working while it restarts.
 func (r Report) Clearable(released bool) []facts.Dataplane {
 	seen := &facts.Facts{Proxies: r.Proxies}
 	_, oursRuns := seen.Ours(facts.Live, facts.Starting)
@@ -43,9 +44,9 @@ func (r Report) Clearable(released bool) []facts.Dataplane {
 	return nil
 }
 
-// Inspector looks at one host again and again. It is not for concurrent use.
+// Inspector inspects one host repeatedly, and keeps state between inspections. It is not safe for concurrent use.
 type Inspector struct {
-	// Family is the one in which a kube-proxy must have synced to be live. Empty means any.
+	// Family is the IP family in which a kube-proxy must have synced to count as live. Empty means any.
 	Family facts.Family
 
 	root      hostfs.Root
@@ -54,8 +55,7 @@ type Inspector struct {
 	ownership ruleOwnership
 }
 
-// NewInspector returns an Inspector that goes on from the facts that an earlier
-// agent published during this boot. They may be nil.
+// NewInspector returns an Inspector that resumes from the facts published earlier in this boot, which may be nil.
 func NewInspector(root hostfs.Root, earlier *facts.Facts) *Inspector {
 	return &Inspector{root: root, listeners: listenerSet{}, ownership: newRuleOwnership(earlier)}
 }
@@ -63,13 +63,14 @@ func NewInspector(root hostfs.Root, earlier *facts.Facts) *Inspector {
 // Close releases the Inspector's sockets.
 func (in *Inspector) Close() { in.kernel.Close() }
 
-// Look changes nothing on the host. After an error the proxies are unknown.
+// Inspect finds the proxies, and changes nothing on the host. After an error the proxies are unknown.
 func (in *Inspector) Inspect(ctx context.Context) (Report, error) {
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
 
-	// A proxy opens its ports, writes rules, and then reports a sync. So rules are
-	// read before the ports, lest they seem ownerless, and again after news from the ports.
+	// A proxy opens its ports, writes its rules, and then reports a sync. Read the rules before the ports, so that
+	// a new proxy's rules are never seen without it. Read them again if the processes have changed, so that a sync
+	// is never seen without its rules.
 	obs := observation{at: time.Now()}
 	var err error
 	if obs.rules, err = in.kernel.Rules(ctx); err != nil {
@@ -93,16 +94,16 @@ func (in *Inspector) Inspect(ctx context.Context) (Report, error) {
 	if obs.ipvsLink, err = in.kernel.HasLink("kube-ipvs0"); err != nil {
 		return Report{}, err
 	}
-	if err := ctx.Err(); err != nil { // the peers' silence then means nothing
+	if err := ctx.Err(); err != nil { // the scrapes were cut short, so their failures say nothing about the listeners
 		return Report{}, err
 	}
 	return in.ownership.update(obs), nil
 }
 
-// ErrProxyArrived says that clearing stopped because a proxy may have started meanwhile.
-var ErrProxyStarted = errors.New("a proxy's port has opened since the last look")
+// ErrProxyStarted means that Clear stopped, because a proxy may have started since the last inspection.
+var ErrProxyStarted = errors.New("a proxy's port has opened since the last inspection")
 
-// Clear removes the rules from a dataplane that the last Report called clearable.
+// Clear removes the rules from a dataplane that the last Report's Clearable returned.
 func (in *Inspector) Clear(ctx context.Context, d facts.Dataplane) error {
 	err := in.kernel.Clear(ctx, d, func() error {
 		sockets, err := in.kernel.Listeners()

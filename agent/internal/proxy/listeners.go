@@ -21,36 +21,36 @@ const (
 )
 
 const (
-	// recheckPeriod is how often a settled peer is asked again. A proxy that exits
-	// is noticed at once, by its socket; this finds one that hangs.
+	// recheckPeriod is how often an identified listener is scraped again, to find a proxy that hangs. One that
+	// exits is noticed at once, because its socket closes.
 	recheckPeriod = 15 * time.Second
-	// undecidedPeriod is how often a proxy whose back end is in doubt is asked for its last sync.
+	// backendPollPeriod is how often the last sync is read from a proxy whose iptables back end is unknown.
 	backendPollPeriod = 3 * time.Second
-	// maxMisses keeps a busy proxy from being taken for a hung one.
+	// After maxFailures failed scrapes in a row a proxy is no longer live. Fewer may only mean that it is busy.
 	maxFailures = 3
 )
 
-// identity is what a listener turned out to be.
+// identity is what scraping a listener showed it to be.
 type identity int
 
 const (
-	noAnswer identity = iota // it has not answered
+	noAnswer identity = iota
 	otherProgram
-	kubeProxy // on the health port: something that answers as kube-proxy does
+	kubeProxy // on the health port, anything that answers as kube-proxy does
 )
 
-// peer is whoever listens on one of kube-proxy's ports.
+// listener is a program that listens on one of kube-proxy's ports.
 type listener struct {
 	addr     netip.AddrPort
 	identity identity
 	process  process
-	// holdsHealthPort says that our proxy is configured to listen on 10256.
+	// holdsHealthPort is set if the managed proxy is configured to listen on 10256.
 	holdsHealthPort bool
 	scrapedAt       time.Time
 	failures        int
 }
 
-// peers are keyed by their socket, so a restarted proxy is a new peer.
+// listenerSet is keyed by address and inode, so a restarted proxy is a new listener.
 type listenerSet map[kernel.Listener]*listener
 
 func (ls listenerSet) isNew(socket kernel.Listener) bool {
@@ -58,7 +58,8 @@ func (ls listenerSet) isNew(socket kernel.Listener) bool {
 	return (port == metricsPort || port == healthPort || port == api.ManagedMetricsPort) && ls[socket] == nil
 }
 
-// refresh asks the peers that are new or due. A proxy that has synced is not scraped again.
+// refresh scrapes the listeners that are new or due. Once a proxy has synced and its back end is known, its
+// /metrics, which can be large, is not read again.
 func (ls listenerSet) refresh(ctx context.Context, sockets []kernel.Listener, family facts.Family, backendUnknown func(process) bool) {
 	maps.DeleteFunc(ls, func(socket kernel.Listener, _ *listener) bool { return !slices.Contains(sockets, socket) })
 	for _, socket := range sockets {
@@ -98,9 +99,9 @@ func (l *listener) refresh(ctx context.Context, family facts.Family, wantSync bo
 	}
 }
 
-// sum returns the running kube-proxies, ours first, and what the other peers amount to.
+// summarize returns the running kube-proxies, the managed ones first, and a summary of the other listeners.
 func (ls listenerSet) summarize(cnis []facts.Proxy) (processes []process, others unidentifiedListeners) {
-	// The CNIs serve kube-proxy's health check when they replace it.
+	// A CNI that replaces kube-proxy may serve its health port.
 	healthPortOwnerKnown := slices.ContainsFunc(cnis, func(c facts.Proxy) bool { return c.State == facts.Live })
 	for socket, l := range ls {
 		switch {

@@ -7,10 +7,10 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// dataplanes are kube-proxy's, in the order in which they are reported.
+// dataplanes lists those that kube-proxy can use, in the order in which they are reported.
 var dataplanes = []facts.Dataplane{kernel.IPTablesNFT, kernel.IPTablesLegacy, kernel.NFTables, kernel.IPVS}
 
-// sight is all that one look found, before any of it is explained.
+// observation is the raw data of one inspection.
 type observation struct {
 	at           time.Time
 	rules        kernel.Rules
@@ -20,7 +20,7 @@ type observation struct {
 	cnis         []facts.Proxy
 }
 
-// marked reports whether a dataplane holds kube-proxy's rules.
+// hasRules reports whether a dataplane holds kube-proxy's rules.
 func (obs observation) hasRules(d facts.Dataplane) bool {
 	switch d {
 	case kernel.IPTablesNFT:
@@ -37,9 +37,9 @@ func (obs observation) hasRules(d facts.Dataplane) bool {
 
 // process is a running kube-proxy.
 type process struct {
-	socket  uint32
+	socket  uint32 // the inode of its metrics socket, which identifies the process
 	managed bool
-	// mode is empty while ours holds its port and has not answered.
+	// mode is empty while the managed proxy's port is open but it has not answered.
 	mode     facts.Mode
 	lastSync time.Time
 	revision string
@@ -47,14 +47,14 @@ type process struct {
 
 func (p process) synced() bool { return !p.lastSync.IsZero() }
 
-// usesIPTables includes IPVS mode, which keeps chains of the same names.
+// usesIPTables includes IPVS mode, which also writes iptables chains, with the same names.
 func (p process) usesIPTables() bool { return p.mode == facts.ModeIPTables || p.mode == facts.ModeIPVS }
 
-// stranger sums up the listeners on kube-proxy's ports that no known proxy accounts for.
+// unidentifiedListeners summarizes the listeners on kube-proxy's ports that belong to no known proxy.
 type unidentifiedListeners struct {
 	holdsHealthPort bool
-	// answersLikeProxy suggests a kube-proxy with its metrics on some other port.
+	// answersLikeProxy suggests a kube-proxy that serves its metrics on a port other than the default.
 	answersLikeProxy bool
-	// maybeProxy is false only if each of them has shown that it is not kube-proxy.
+	// maybeProxy is false only if every one of them gave an answer that kube-proxy would not.
 	maybeProxy bool
 }

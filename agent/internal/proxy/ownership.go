@@ -9,18 +9,18 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// syncMargin is the longest that kube-proxy takes from writing its rules to noting the time.
+// syncMargin is the longest that kube-proxy takes between writing its rules and updating its last-sync metric.
 const syncMargin = 5 * time.Second
 
-// history works out what the kernel does not say: whose rules are whose, and
-// which iptables back end a process writes to. It does no I/O.
+// ruleOwnership compares successive observations to infer what the kernel does not record: which rules the
+// managed proxy wrote, and which iptables back end each kube-proxy uses. It does no I/O.
 type ruleOwnership struct {
 	last    observation
 	proxies []facts.Proxy // as last reported
 	ours    map[facts.Dataplane]bool
-	// backends holds only what is proven, by the process's socket.
+	// backends holds the confirmed back end of each process, by the inode of its metrics socket.
 	backends map[uint32]facts.Backend
-	// nftQuietSince is a time after which nothing has synced through iptables-nft.
+	// nftUnchangedSince is a time after which no proxy has synced through iptables-nft.
 	nftUnchangedSince time.Time
 }
 
@@ -35,6 +35,7 @@ func newRuleOwnership(earlier *facts.Facts) ruleOwnership {
 	return o
 }
 
+// update records an observation, and returns the Report for it.
 func (o *ruleOwnership) update(obs observation) Report {
 	if o.last.at.IsZero() || obs.rules.NFTRuleHandles != o.last.rules.NFTRuleHandles {
 		o.nftUnchangedSince = obs.at
@@ -79,12 +80,13 @@ func (o *ruleOwnership) uses(p process, d facts.Dataplane) bool {
 	return p.mode == d.Mode
 }
 
+// mayUse is like uses, but is also true while the mode or back end of the process is unknown.
 func (o *ruleOwnership) mayUse(p process, d facts.Dataplane) bool {
 	return o.uses(p, d) || p.mode == "" || d.Mode == facts.ModeIPTables && o.backendUnknown(p)
 }
 
-// writers returns who may have written to a dataplane since the last look. It
-// is empty if nothing was written, or if a stranger may have done it.
+// possibleWriters returns the processes that may have written to a dataplane since the last observation. It is
+// empty if nothing was written, or if an unidentified proxy may be the writer.
 func (o *ruleOwnership) possibleWriters(obs observation, d facts.Dataplane) []process {
 	written := !o.last.hasRules(d) || d == kernel.IPTablesNFT && obs.rules.NFTRuleHandles != o.last.rules.NFTRuleHandles
 	if o.last.at.IsZero() || !obs.hasRules(d) || !written || obs.unidentified.maybeProxy || o.last.unidentified.maybeProxy {
@@ -93,7 +95,7 @@ func (o *ruleOwnership) possibleWriters(obs observation, d facts.Dataplane) []pr
 	return slices.DeleteFunc(slices.Concat(obs.processes, o.last.processes), func(p process) bool { return !o.mayUse(p, d) })
 }
 
-// proveBackend returns a process's back end, or nothing while that is in doubt.
+// confirmBackend returns the iptables back end of a process, or "" if the observations do not yet prove one.
 func (o *ruleOwnership) confirmBackend(obs observation, p process) facts.Backend {
 	wrote := func(d facts.Dataplane) bool {
 		writers := o.possibleWriters(obs, d)
@@ -104,26 +106,28 @@ func (o *ruleOwnership) confirmBackend(obs observation, p process) facts.Backend
 		return facts.BackendNFT
 	case legacy && !nft, p.synced() && obs.rules.Legacy && !obs.rules.NFT:
 		return facts.BackendLegacy
-	case obs.rules.Legacy && p.lastSync.After(o.nftUnchangedSince.Add(syncMargin)): // it synced, and iptables-nft saw nothing
+	case obs.rules.Legacy && p.lastSync.After(o.nftUnchangedSince.Add(syncMargin)): // it synced without changing iptables-nft
 		return facts.BackendLegacy
 	}
 	return ""
 }
 
-// isOurs errs towards no: rules that we never saw ours write are never cleared.
+// isOurs reports whether the managed proxy owns the rules in a dataplane. It is false when in doubt, so that
+// rules are cleared only if the agent saw the managed proxy write them.
 func (o *ruleOwnership) isOurs(obs observation, d facts.Dataplane) bool {
 	liveIn := func(managed bool) bool {
 		return slices.ContainsFunc(obs.processes, func(p process) bool { return p.managed == managed && p.synced() && o.uses(p, d) })
 	}
 	switch writers := o.possibleWriters(obs, d); {
 	case liveIn(false), d == kernel.IPVS:
-		return false // two proxies in one dataplane share their chains, and the one that stays needs them
+		return false // proxies in one dataplane share their chains, and the foreign one needs them
 	case liveIn(true):
 		return true
 	case len(writers) > 0 && !slices.ContainsFunc(writers, func(p process) bool { return !p.managed }):
-		return true // ours has yet to report the sync, or died before it could
+		return true // the managed proxy wrote rules, but has not reported the sync or exited before it could
 	}
-	// A successor wipes our chains as it starts, and ours may put back some that are no mark. Clear ends this.
+	// A proxy in another mode deletes our iptables chains as it starts, and ours may then restore some that
+	// hasRules does not detect. So the dataplane stays ours until Clear has run on it.
 	replaced := d.Mode == facts.ModeIPTables && slices.ContainsFunc(obs.processes, func(p process) bool { return p.synced() && !o.mayUse(p, d) })
 	return o.ours[d] && (obs.hasRules(d) || replaced)
 }

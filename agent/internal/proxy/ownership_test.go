@@ -36,7 +36,7 @@ func TestRuleOwnership(t *testing.T) {
 		want         string
 		clears       bool // those rules, once the node is released
 	}{
-		"ours wrote and died between two looks": {
+		"ours wrote and died between two inspections": {
 			observations: []observation{see(kernel.Rules{}, oursStarting), see(nft)}, want: "our stale iptables nft", clears: true},
 		"either of two may have written": {
 			observations: []observation{see(kernel.Rules{}, oursStarting, theirsStarting), see(nft)}, want: "stale iptables nft"},
@@ -55,7 +55,7 @@ func TestRuleOwnership(t *testing.T) {
 			observations: []observation{see(both, theirsLive), see(both, theirsLater)}, want: "live iptables legacy, our stale iptables nft", clears: true},
 		"it syncs into iptables-nft": {remembered: true,
 			observations: []observation{see(both, theirsLive), see(rewritten, theirsLater)}, want: "live iptables nft, stale iptables legacy"},
-		"it has wiped our mark, and perhaps not all else": {remembered: true,
+		"it has wiped our KUBE-SERVICES, and perhaps not all else": {remembered: true,
 			observations: []observation{see(kernel.Rules{KubeProxyTable: true}, process{socket: 2, mode: facts.ModeNFTables, lastSync: start})}, want: "live nftables", clears: true},
 		"IPVS mode takes over our chains": {remembered: true,
 			observations: []observation{{rules: nft, ipvsLink: true, processes: []process{theirsIPVS}}}, want: "live ipvs"},

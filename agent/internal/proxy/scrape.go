@@ -20,21 +20,23 @@ import (
 
 const (
 	scrapeTimeout = 2 * time.Second
-	// maxAnswer bounds what a stranger can make us read. k3s, whose /metrics
-	// holds the API server's too, comes closest.
+	// maxResponseBytes bounds what is read from an unknown listener. The largest real response is that of k3s,
+	// whose /metrics includes the API server's.
 	maxResponseBytes = 32 << 20
 	lastSyncMetric   = "kubeproxy_sync_proxy_rules_last_timestamp_seconds"
-	// queuedMetric is there from the start, for each IP family that the proxy serves.
+	// queuedMetric exists before the first sync, so it shows which IP families the proxy serves.
 	queuedMetric = "kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds"
 )
 
-// /configz has changed shape between releases, so only its values are searched.
+// The format of /configz differs between releases, so it is searched as text.
 var (
 	revisionPattern   = regexp.MustCompile(regexp.QuoteMeta(api.RevisionDir) + `([a-z0-9.-]{1,128})/`)
 	healthPortPattern = regexp.MustCompile(`:` + strconv.Itoa(healthPort) + `"`)
 )
 
-// ask finds out what the peer is. An error means that it did not answer.
+// scrape finds out whether the listener is a kube-proxy, and reads its mode, revision and last sync. If
+// wantSync is set, the mode is already known and the last sync is always read. An error means no usable
+// answer.
 func (l *listener) scrape(ctx context.Context, family facts.Family, wantSync bool) error {
 	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 	defer cancel()
@@ -61,7 +63,7 @@ func (l *listener) scrape(ctx context.Context, family facts.Family, wantSync boo
 		case mode == facts.ModeIPTables || mode == facts.ModeNFTables || mode == facts.ModeIPVS:
 			process.mode = mode
 		case l.identity == kubeProxy:
-			return errors.New("kube-proxy no longer tells its mode")
+			return errors.New("kube-proxy no longer reports its mode")
 		default:
 			l.identity = otherProgram
 			return nil
@@ -90,9 +92,9 @@ func (l *listener) scrape(ctx context.Context, family facts.Family, wantSync boo
 	})
 }
 
-// parseLastSync returns the last sync in an IP family, or zero if there was none. The
-// other family proves nothing: it mostly has no Services, and so syncs at once. Any
-// sync counts if the family is empty, or if the proxy does not report on it.
+// parseLastSync returns the time of the last sync in an IP family, or zero if there was none. A sync in the
+// other family does not count, because that family usually has no Services and so syncs at once. If family is
+// empty, or the proxy has no metrics for it, a sync in any family counts.
 func parseLastSync(metrics io.Reader, family facts.Family) (time.Time, error) {
 	var (
 		inAny, inFamily time.Time
@@ -127,8 +129,7 @@ func parseLastSync(metrics io.Reader, family facts.Family) (time.Time, error) {
 	return inAny, lines.Err()
 }
 
-// fetch returns the start of a page, whatever its status. It is empty if the
-// listener speaks something other than HTTP.
+// fetch returns the start of the response body, whatever the status. It is empty if the listener does not speak HTTP.
 func fetch(ctx context.Context, addr netip.AddrPort, path string) (body []byte, err error) {
 	err = get(ctx, addr, path, func(r io.Reader) (err error) {
 		body, err = io.ReadAll(io.LimitReader(r, 64<<10))
@@ -137,8 +138,8 @@ func fetch(ctx context.Context, addr netip.AddrPort, path string) (body []byte, 
 	return body, err
 }
 
-// get makes one request on a connection of its own, so that no redirect, proxy
-// setting or idle connection can lead to anyone but this listener.
+// get makes one request on a new connection. It avoids http.Client, so that no redirect, proxy setting or
+// pooled connection can send the request to another server.
 func get(ctx context.Context, addr netip.AddrPort, path string, read func(io.Reader) error) error {
 	conn, err := dialListener(ctx, addr)
 	if err != nil {
@@ -159,7 +160,7 @@ func get(ctx context.Context, addr netip.AddrPort, path string, read func(io.Rea
 	if _, err := answer.Peek(1); err != nil {
 		return err
 	}
-	resp, err := http.ReadResponse(answer, req) //nolint:bodyclose // closing the connection does, without draining it
+	resp, err := http.ReadResponse(answer, req) //nolint:bodyclose // closing the connection releases the body without draining it
 	if err != nil {
 		return ctx.Err()
 	}
@@ -169,7 +170,7 @@ func get(ctx context.Context, addr netip.AddrPort, path string, read func(io.Rea
 func dialListener(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
 	ips := []netip.Addr{addr.Addr()}
 	if addr.Addr().IsUnspecified() {
-		// A listener on [::] mostly takes IPv4 too, even where IPv6 is switched off.
+		// A listener on [::] usually accepts IPv4 too, even where IPv6 is disabled.
 		ips[0] = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 		if addr.Addr().Is6() {
 			ips = append(ips, netip.IPv6Loopback())

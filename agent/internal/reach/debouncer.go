@@ -9,30 +9,30 @@ import (
 )
 
 const (
-	// confirmTime is how long a new verdict must last. It takes a second check.
+	// confirmTime is how long a new verdict must last before it is published, so that a second check confirms it.
 	confirmTime = 2 * time.Second
-	// restartTime is how long a fault must last that has yet to cost a connection.
-	// A proxy that is being replaced is back sooner.
+	// restartTime replaces confirmTime for a failure during which the ClusterIP still answers. A restarting proxy
+	// looks like that, and is back sooner.
 	restartTime = 8 * time.Second
-	// detailTime is how long other words for the same cause must last.
+	// detailTime replaces confirmTime when the cause is the same and only the detail has changed.
 	detailTime = time.Minute
 
-	// After freeAlarms within alarmWindow, a bad verdict stands until another has
-	// lasted firstHold, and twice as long with each further alarm.
+	// A target is flapping once more than flapThreshold failures were published within flapWindow. Its failure
+	// then stays published until another verdict has lasted firstHold, which doubles with each further failure.
 	flapThreshold = 2
 	flapWindow    = 15 * time.Minute
 	firstHold     = 15 * time.Second
 	maxHold       = 5 * time.Minute
 
-	// eagerTime is how long after a proxy goes live the first good verdict is believed at once.
+	// Within fastRecoveryWindow of a proxy going live, the first passing verdict is published at once.
 	fastRecoveryWindow = 30 * time.Second
 )
 
-// damper decides when a Target's published verdict changes. A flapping link
-// settles on the bad verdict, as that is the one that cannot mislead.
+// debouncer decides when a Target's published verdict changes. A flapping target stays reported as failing,
+// because it cannot be relied on.
 type debouncer struct {
-	published facts.Check // its Cause is empty until there is one
-	// candidate has been seen, in place of published, ever since since.
+	published facts.Check // its Cause is empty until the first verdict is published
+	// candidate is the cause that checks have found instead of the published verdict, and since is when they began to.
 	candidate         api.Cause
 	since             time.Time
 	failures          []time.Time
@@ -41,12 +41,12 @@ type debouncer struct {
 
 func isFailure(cause api.Cause) bool { return cause != "" && cause != api.CauseReachable }
 
-// proxyWentLive discards what was seen before, when it did not serve.
+// proxyWentLive discards the candidate, which was observed before the proxy served.
 func (d *debouncer) proxyWentLive(now time.Time) {
 	d.candidate, d.fastRecoveryUntil = "", now.Add(fastRecoveryWindow)
 }
 
-// observe takes a check's verdict, and reports whether the next check should come early.
+// observe records a check's verdict, and reports whether the next check should run early.
 func (d *debouncer) observe(now time.Time, seen facts.Check, passed bool) (early bool) {
 	fastRecovery := now.Before(d.fastRecoveryUntil)
 	if !isFailure(seen.Cause) {
@@ -56,7 +56,7 @@ func (d *debouncer) observe(now time.Time, seen facts.Check, passed bool) (early
 		d.candidate = ""
 		return fastRecovery && isFailure(seen.Cause)
 	}
-	// Against a good verdict, failures add up whatever their causes.
+	// While the published verdict is not a failure, consecutive failures count as one even if their causes differ.
 	stillFailing := !isFailure(d.published.Cause) && isFailure(d.candidate) && isFailure(seen.Cause)
 	if seen.Cause != d.candidate && !stillFailing {
 		d.since = now
@@ -74,6 +74,7 @@ func (d *debouncer) observe(now time.Time, seen facts.Check, passed bool) (early
 	return false
 }
 
+// requiredDuration returns how long a cause must last before it is published.
 func (d *debouncer) requiredDuration(seen api.Cause, passed, fastRecovery bool) time.Duration {
 	wait := confirmTime
 	switch {

@@ -10,7 +10,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/probe"
 )
 
-// maxNamed endpoints are named in a verdict.
+// maxListed bounds the number of endpoints that a verdict names.
 const maxListed = 3
 
 func (e evidence) verdict() facts.Check {
@@ -18,13 +18,13 @@ func (e evidence) verdict() facts.Check {
 	return facts.Check{Service: e.Service, Family: facts.FamilyOf(e.address.Addr()), Address: e.address.String(), Cause: cause, Detail: detail}
 }
 
-// climb returns the first cause that the evidence bears out.
+// diagnose returns the first cause that the evidence supports, and a detail for the operator.
 func (e evidence) diagnose() (api.Cause, string) {
 	_, live := e.proxies.first(facts.Live)
 	starting, isStarting := e.proxies.first(facts.Starting)
 	stale, isStale := e.proxies.first(facts.Stale)
 	var (
-		// A bare connection cannot tell who answered; but with no endpoints, nobody should have.
+		// A plain TCP connection cannot identify the server, but a Service with no endpoints should not answer at all.
 		unexpectedAnswer = e.protocol == plainTCP && len(e.endpoints) == 0 && slices.Contains(e.tries, probe.Answered)
 		failedEndpoints  = e.failedEndpoints()
 		symptom          = "the ClusterIP " + string(e.symptom())
@@ -33,7 +33,7 @@ func (e evidence) diagnose() (api.Cause, string) {
 	case e.noRoute():
 		return api.CauseNoRoute, "the routing table has no route to " + e.address.Addr().String()
 
-	// Old rules keep old Services answering, so a probe that passes does not overrule these two.
+	// These two come before Reachable, because old rules keep existing Services working while new ones fail.
 	case !e.proxies.mayServe() && isStarting:
 		return api.CauseProxyNotSynced, describe(starting) + " runs, and has not synced"
 	case !e.proxies.mayServe() && isStale:
@@ -53,7 +53,7 @@ func (e evidence) diagnose() (api.Cause, string) {
 	case len(failedEndpoints) > 0:
 		return api.CauseSomeEndpointsUnreachable, "tried directly, " + list(failedEndpoints)
 
-	// From here on the endpoints are not to blame.
+	// The remaining causes are not the fault of the endpoints.
 	case live && isStale:
 		return api.CauseShadowed, describe(stale) + " has left rules beside the live proxy's"
 	case unexpectedAnswer:
@@ -70,7 +70,7 @@ func (e evidence) diagnose() (api.Cause, string) {
 	return api.CauseUnknown, "the proxies are unknown; every endpoint answers, and " + symptom
 }
 
-// symptom returns the most telling outcome at the ClusterIP.
+// symptom returns the most informative outcome at the ClusterIP: a wrong answer, or else any failure.
 func (e evidence) symptom() probe.Outcome {
 	for _, matches := range []func(probe.Outcome) bool{probe.Outcome.WrongAnswer, probe.Outcome.Failed} {
 		if i := slices.IndexFunc(e.tries, matches); i >= 0 {

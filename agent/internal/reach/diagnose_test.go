@@ -9,7 +9,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/probe"
 )
 
-// The lab injects each plain fault for real. These are the cases in which two rungs compete.
+// The lab injects each plain fault for real. These are the cases in which two causes compete.
 func TestDiagnose(t *testing.T) {
 	in := func(states ...facts.State) Proxies {
 		p := Proxies{All: []facts.Proxy{}}
@@ -38,7 +38,7 @@ func TestDiagnose(t *testing.T) {
 		"leftovers, and the link is down":         {proxies: shadowed, tries: outcomes{probe.TimedOut}, direct: outcomes{probe.TimedOut}, want: api.CauseEndpointsUnreachable},
 		"leftovers, and no endpoints":             {proxies: shadowed, tries: outcomes{probe.Refused}, noEndpoints: true, want: api.CauseNoEndpoints},
 		"leftovers answer for an emptied Service": {proxies: shadowed, tries: outcomes{probe.Answered}, noEndpoints: true, want: api.CauseShadowed},
-		"a stranger answers for one":              {proxies: live, tries: outcomes{probe.Answered}, noEndpoints: true, want: api.CauseWrongServer},
+		"another server answers for one":          {proxies: live, tries: outcomes{probe.Answered}, noEndpoints: true, want: api.CauseWrongServer},
 		"luck hides a dead endpoint":              {proxies: live, tries: outcomes{probe.Answered}, direct: outcomes{probe.Answered, probe.TimedOut}, want: api.CauseSomeEndpointsUnreachable},
 		"lost packets are no firewall":            {proxies: live, tries: outcomes{probe.Answered, probe.TimedOut}, direct: outcomes{probe.Answered, probe.Answered}, want: api.CauseUnknown},
 		"a wrong clock is no impostor":            {proxies: live, tries: outcomes{probe.ExpiredCert}, direct: outcomes{probe.ExpiredCert}, want: api.CauseUnknown},

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// One connection passes half the time when one of two endpoints is cut off, so
-	// a check makes a few for each further endpoint.
+	// If one of two endpoints is unreachable, a single connection still succeeds half of the time. So a check
+	// opens triesPerEndpoint more connections for each further endpoint.
 	triesPerEndpoint = 3
 	maxTries         = 8
 	maxDirect        = 32
@@ -22,9 +22,9 @@ const (
 
 // Proxies is what the agent knows of this node's proxies.
 type Proxies struct {
-	// All is nil when they are unknown.
+	// All is nil when the proxies are unknown.
 	All []facts.Proxy
-	// Unsynced says that a running proxy itself reports no sync.
+	// Unsynced is set if a running proxy reports that it has never synced.
 	Unsynced bool
 }
 
@@ -42,14 +42,14 @@ func (p Proxies) mayServe() bool {
 	return p.All == nil || live || starting && !p.Unsynced
 }
 
-// evidence is all that one check found.
+// evidence is the raw data of one check.
 type evidence struct {
 	Target
 	proxies Proxies
-	// tries went to the ClusterIP, and took latency in all.
+	// tries holds the outcomes of the connections to the ClusterIP, and latency is how long they took together.
 	tries   []probe.Outcome
 	latency time.Duration
-	// direct went to the endpoints, in their order. It is empty if there was no call for that.
+	// direct holds the outcome for each endpoint, in order. It is empty if the endpoints were not probed.
 	direct []probe.Outcome
 }
 
@@ -57,7 +57,7 @@ func (e evidence) noRoute() bool { return slices.Contains(e.tries, probe.NoRoute
 
 func (e evidence) passed() bool { return !slices.ContainsFunc(e.tries, probe.Outcome.Failed) }
 
-// gather probes the ClusterIP, and the endpoints if that fails or some are suspect.
+// collectEvidence probes the ClusterIP. If that fails, or probeEndpoints is set, it also probes the endpoints.
 func collectEvidence(ctx context.Context, t Target, proxies Proxies, clusterCA *x509.CertPool, probeEndpoints bool) evidence {
 	probeAll := func(addresses []netip.AddrPort) []probe.Outcome {
 		outcomes := make([]probe.Outcome, len(addresses))
@@ -68,7 +68,7 @@ func collectEvidence(ctx context.Context, t Target, proxies Proxies, clusterCA *
 		probes.Wait()
 		return outcomes
 	}
-	tries := 1 // all that the API server can spare for each node of a fleet
+	tries := 1 // the API server gets only one, because every node checks it
 	if t.protocol != apiTLS && len(t.endpoints) > 1 {
 		tries = min(1+triesPerEndpoint*(len(t.endpoints)-1), maxTries)
 	}

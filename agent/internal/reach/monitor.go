@@ -21,17 +21,17 @@ type Plan struct {
 	ClusterCA *x509.CertPool
 }
 
-// Host is the Monitor's link to the rest of the agent. Only Run's goroutine calls it.
+// Delegate connects Run to the rest of the agent. Only Run's goroutine calls it.
 type Delegate interface {
 	// Plan reports false while the targets are not known.
 	Plan() (Plan, bool)
-	// Checked is told every verdict, before damping. The latency is 0 if the ClusterIP did not answer.
+	// Checked receives every verdict, before debouncing. The latency is 0 if the ClusterIP did not answer.
 	Checked(verdict facts.Check, latency time.Duration)
-	// Publish is told the damped verdicts, in the order of the targets.
+	// Publish receives the debounced verdicts, in the order of the targets.
 	Publish([]facts.Check)
 }
 
-// watch is a Target, with its schedule and its verdict.
+// targetState is a Target with its schedule and its verdict.
 type targetState struct {
 	Target
 	debouncer
@@ -55,8 +55,8 @@ type monitor struct {
 	probes   sync.WaitGroup
 }
 
-// Run checks each target on a schedule of its own until ctx ends, and asks for
-// the plan again whenever wake delivers. Earlier verdicts stand until overturned.
+// Run checks each target on its own schedule until ctx ends, and reads the Plan again whenever it is woken.
+// The previous verdicts stay published until new checks replace them.
 func Run(ctx context.Context, delegate Delegate, wake <-chan struct{}, previous []facts.Check) {
 	m := &monitor{delegate: delegate, previous: previous, done: make(chan *attempt)}
 	defer m.probes.Wait()
@@ -120,7 +120,7 @@ func (s *targetState) stop() {
 	}
 }
 
-// startDue returns the time until the next check is due.
+// startDue starts the checks that are due, and returns the time until the next one.
 func (m *monitor) startDue(ctx context.Context) time.Duration {
 	idle := time.Hour
 	for _, s := range m.targets {
@@ -134,7 +134,7 @@ func (m *monitor) startDue(ctx context.Context) time.Duration {
 		ctx, cancel := context.WithCancel(ctx)
 		a := &attempt{cancel: cancel, target: s}
 		s.running = a
-		// Luck may send every try to the endpoints that work, and must not pass for recovery.
+		// Probe each endpoint directly, because by chance every ClusterIP connection may reach a healthy one.
 		probeEndpoints := s.published.Cause == api.CauseSomeEndpointsUnreachable || s.candidate == api.CauseSomeEndpointsUnreachable
 		target, plan := s.Target, m.plan
 		m.probes.Go(func() {
@@ -162,7 +162,7 @@ func (m *monitor) finish(a *attempt) {
 	}
 	m.delegate.Checked(verdict, e.latency)
 
-	// The jitter spreads out a fleet that started together.
+	// Jitter keeps agents that started together from checking at the same moment.
 	wait := time.Duration(float64(m.plan.Interval) * (0.9 + 0.2*rand.Float64()))
 	if s.observe(now, verdict, e.passed()) {
 		wait = min(wait, confirmTime)

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// probeTimeout lets a lost first packet be sent again, even over a satellite link.
+	// probeTimeout leaves time to retransmit a lost first packet, even over a satellite link.
 	probeTimeout = 3 * time.Second
 	dnsResend    = time.Second
 	apiName      = "kubernetes.default.svc"
@@ -27,7 +27,7 @@ const (
 
 var errNotDNS = errors.New("not the answer to our query")
 
-// probe tries an address, which is the Target's own or an endpoint's, on a fresh connection.
+// try probes the Target's ClusterIP, or one of its endpoints, on a new connection.
 func (t Target) try(ctx context.Context, address netip.AddrPort, clusterCA *x509.CertPool) probe.Outcome {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -70,8 +70,8 @@ func classify(err error) probe.Outcome {
 	return probe.OutcomeOf(err)
 }
 
-// askDNS asks for the name of the DNS Service's own address: cluster DNS answers
-// that by itself, whatever the cluster's domain. Any answer shows that the path works.
+// queryDNS sends a reverse lookup for the DNS Service's own ClusterIP, which cluster DNS answers without an
+// upstream, whatever the cluster's domain. Any response shows that the path works.
 func queryDNS(ctx context.Context, conn net.Conn, ip netip.Addr) error {
 	id := uint16(rand.Uint32())
 	query, err := (&dnsmessage.Message{

@@ -1,5 +1,4 @@
-// Package reach checks that ClusterIPs answer from this host, and when one does
-// not, works out the one cause.
+// Package reach checks that ClusterIPs answer from this host, and diagnoses the cause when one does not.
 package reach
 
 import (
@@ -17,7 +16,7 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// DNSPort is the only UDP port that can be checked, since UDP shows nothing without a protocol.
+// DNSPort is the only UDP port that can be checked, because a UDP server answers only in its own protocol.
 const DNSPort = 53
 
 type protocol int
@@ -34,12 +33,12 @@ type Target struct {
 	Service  string
 	address  netip.AddrPort
 	protocol protocol
-	// endpoints are those to which this node's proxy should send, sorted.
+	// endpoints are those that this node's proxy should use, sorted.
 	endpoints []netip.AddrPort
 }
 
-// Targets returns a Service's port in each IP family that the node has. Port 0
-// means the first TCP port. An error says why the Service cannot be checked.
+// Targets returns a Target for the Service's port in each IP family that the node has. Port 0 means the first
+// TCP port. An error says why the Service cannot be checked.
 func Targets(service *corev1.Service, number int32, endpointSlices []*discoveryv1.EndpointSlice, node *corev1.Node) ([]Target, error) {
 	port, err := choosePort(service, number)
 	if err != nil {
@@ -74,7 +73,7 @@ func Targets(service *corev1.Service, number int32, endpointSlices []*discoveryv
 	case len(all) == 0:
 		return nil, errors.New("it has no ClusterIP")
 	case len(own) == 0:
-		return all[:1], nil // the node's workloads have no other way to it
+		return all[:1], nil // the node has none of the Service's families, so check the primary one
 	}
 	return own, nil
 }
@@ -110,7 +109,7 @@ func hasFamily(node *corev1.Node, want facts.Family) bool {
 	})
 }
 
-// endpoints chooses as kube-proxy does: the ready ones, or failing that, those that still serve.
+// endpoints selects as kube-proxy does: the ready endpoints, or else the terminating ones that still serve.
 func endpoints(endpointSlices []*discoveryv1.EndpointSlice, want facts.Family, portName, onlyOn string) []netip.AddrPort {
 	var ready, draining []netip.AddrPort
 	for _, slice := range endpointSlices {
