@@ -16,8 +16,8 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/mooring-dev/mooring/internal/informer"
+	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
-	"github.com/mooring-dev/mooring/test/lab"
 )
 
 // fixture is a real ConfigMap client that records its lists, and whose watch can be made to lag.
@@ -118,7 +118,7 @@ func (f *fixture) wantEvents(want ...string) {
 }
 
 func TestInformer(t *testing.T) {
-	server := lab.NewAPIServer(t, lab.APIServerOptions{NoAudit: true})
+	server := apiserver.New(t, apiserver.Options{NoAudit: true})
 	newFixture := func(t *testing.T) (*fixture, string) {
 		namespace, err := server.Client.CoreV1().Namespaces().Create(t.Context(),
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}, metav1.CreateOptions{})

@@ -28,7 +28,7 @@ func TestRuleOwnership(t *testing.T) {
 	see := func(rules kernel.Rules, processes ...process) observation {
 		return observation{rules: rules, processes: processes}
 	}
-	beside := func(obs unidentifiedListeners) observation { return observation{rules: nft, unidentified: obs} }
+	beside := func(others unidentifiedListeners) observation { return observation{rules: nft, unidentified: others} }
 
 	for name, tc := range map[string]struct {
 		remembered   bool // that the iptables-nft rules are ours
