@@ -57,7 +57,7 @@ type coordinator struct {
 	conn     *connect.Connection
 	clients  clients
 	fence    *fence
-	ledger   *tracker.Ledger
+	tracker  *tracker.Tracker
 	resolver *resolver
 	metrics  *metrics.Metrics
 	// leader is nil on a standby.
@@ -78,8 +78,8 @@ func Run(ctx context.Context, opts Options) error {
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 
-	c := &coordinator{Options: opts, fence: &fence{}, ledger: tracker.New()}
-	c.metrics = metrics.New(clusterReport{c.ledger, c})
+	c := &coordinator{Options: opts, fence: &fence{}, tracker: tracker.New()}
+	c.metrics = metrics.New(clusterReport{c.tracker, c})
 	var ready atomic.Pointer[resolver]
 	if opts.Listener != nil {
 		running.Go(func() { c.serve(background, &ready) })
@@ -130,7 +130,7 @@ func (c *coordinator) connect(ctx context.Context) (err error) {
 
 // clusterReport gives the metrics what they read.
 type clusterReport struct {
-	*tracker.Ledger
+	*tracker.Tracker
 	c *coordinator
 }
 

@@ -47,7 +47,7 @@ func (c *coordinator) lead(ctx context.Context) {
 	c.metrics.Leader.Set(1)
 	defer c.metrics.Leader.Set(0)
 	// A standby's caches may be behind what the last leader acted on.
-	c.inheritRefusals()
+	c.inheritDaemonSetErrors()
 	for err := c.catchUp(ctx); err != nil; err = c.catchUp(ctx) {
 		c.Log.Debug("Catching up", "error", err)
 		if !wake.Sleep(ctx, siteDelay) {
@@ -69,7 +69,7 @@ func (c *coordinator) lead(ctx context.Context) {
 	c.metrics.QueueDepth("site", l.sites.Len)
 	c.leader.Store(l)
 	l.state.Add(api.StateName)
-	c.ledger.Start(l)
+	c.tracker.Start(l)
 
 	var running sync.WaitGroup
 	running.Go(func() { l.nodes.Run(ctx, c.Workers, l.syncNode) })
@@ -79,15 +79,15 @@ func (c *coordinator) lead(ctx context.Context) {
 	running.Go(func() { l.state.Run(ctx, 1, l.syncState) })
 	running.Go(func() {
 		l.timers.Run(ctx, 1, func(_ context.Context, name string) error {
-			c.ledger.Recheck(name)
+			c.tracker.Recheck(name)
 			return nil
 		})
 	})
 	running.Wait()
 }
 
-// inheritRefusals keeps a new leader from labelling nodes for a DaemonSet that the last one could not write.
-func (c *coordinator) inheritRefusals() {
+// inheritDaemonSetErrors keeps a new leader from labelling nodes for a DaemonSet that the last one could not write.
+func (c *coordinator) inheritDaemonSetErrors() {
 	for _, site := range c.resolver.sites.List() {
 		ready := meta.FindStatusCondition(site.Status.Conditions, string(v1alpha1.ConditionReady))
 		if ready != nil && ready.Reason == string(v1alpha1.ReasonDaemonSetRefused) {
@@ -97,25 +97,25 @@ func (c *coordinator) inheritRefusals() {
 }
 
 func (c *coordinator) catchUp(ctx context.Context) error {
-	view := c.ledger.View()
-	if !maps.Equal(view.Refusals, c.resolver.knownRefusals()) {
+	snapshot := c.tracker.Snapshot()
+	if !maps.Equal(snapshot.DaemonSetErrors, c.resolver.knownDaemonSetErrors()) {
 		return errBehind
 	}
-	return c.confirm(ctx, view)
+	return c.confirm(ctx, snapshot)
 }
 
-// confirm checks with the API server that the View's Sites and config are
+// confirm checks with the API server that the Snapshot's Sites and config are
 // current. A precondition guards the object written, but not the reason for writing.
-func (c *coordinator) confirm(ctx context.Context, view *plan.View) error {
+func (c *coordinator) confirm(ctx context.Context, snapshot *plan.Snapshot) error {
 	sites, err := c.clients.sites.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
-	if len(sites.Items) != len(view.Sites) {
+	if len(sites.Items) != len(snapshot.Sites) {
 		return errBehind
 	}
 	for i := range sites.Items {
-		if site := plan.SiteFrom(&sites.Items[i]); !view.Holds(site.Name, site) {
+		if site := plan.SiteFrom(&sites.Items[i]); !snapshot.Holds(site.Name, site) {
 			return errBehind
 		}
 	}
@@ -125,7 +125,7 @@ func (c *coordinator) confirm(ctx context.Context, view *plan.View) error {
 	} else if err != nil {
 		return err
 	}
-	if !reflect.DeepEqual(plan.ConfigFrom(cm, view.Config.Data, c.Settings), view.Config) {
+	if !reflect.DeepEqual(plan.ConfigFrom(cm, snapshot.Config.Data, c.Settings), snapshot.Config) {
 		return errBehind
 	}
 	return nil
@@ -140,7 +140,7 @@ func (l *leader) NodePlanned(node *plan.Node, p *plan.NodePlan) {
 	case p.Blocked != "":
 	case !p.Patch.Empty():
 		l.nodes.Add(node.Name)
-	case p.Reach != node.Reach || p.SyncedPod != nil:
+	case p.Reachability != node.Reachability || p.SyncedPod != nil:
 		l.nodeStatus.Add(node.Name)
 	}
 }

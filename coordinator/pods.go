@@ -21,13 +21,13 @@ type podSet struct{ namespace, selector string }
 // usualProxyLabels find static pods, and the pods of most providers' DaemonSets.
 var usualProxyLabels = []labels.Set{{"component": "kube-proxy"}, {"k8s-app": "kube-proxy"}}
 
-// podSets returns those that hold every pod that a plan in this View needs.
-func podSets(view *plan.View) []podSet {
-	sets := []podSet{{view.Namespace, api.LabelAppName}}
+// podSets returns those that hold every pod that a plan in this Snapshot needs.
+func podSets(snapshot *plan.Snapshot) []podSet {
+	sets := []podSet{{snapshot.Namespace, api.LabelAppName}}
 	for _, usual := range usualProxyLabels {
 		sets = append(sets, podSet{metav1.NamespaceAll, usual.String()})
 	}
-	for _, ds := range view.ForeignProxies() {
+	for _, ds := range snapshot.ForeignProxies() {
 		covered := slices.ContainsFunc(usualProxyLabels, func(usual labels.Set) bool { return usual.AsSelector().Matches(ds.PodLabels) })
 		if selector, err := metav1.LabelSelectorAsSelector(ds.Selector); err == nil && !covered {
 			sets = append(sets, podSet{ds.Namespace, selector.String()})
@@ -78,12 +78,12 @@ func (w *podWatches) follow(ctx context.Context, sets []podSet) bool {
 
 func (w *podWatches) start(ctx context.Context, set podSet) podWatch {
 	pods := set.mirror(w.c.clients, w.c.Namespace)
-	pods.OnChange, pods.OnSynced = w.c.ledger.SetPod, w.synced
+	pods.OnChange, pods.OnSynced = w.c.tracker.SetPod, w.synced
 	ctx, stop := context.WithCancel(ctx)
 	w.running.Go(func() {
 		pods.Run(ctx)
 		for _, pod := range pods.List() {
-			w.c.ledger.SetPod(pod, nil)
+			w.c.tracker.SetPod(pod, nil)
 		}
 	})
 	return podWatch{pods, stop}

@@ -19,8 +19,8 @@ import (
 
 const (
 	pollPeriod = 10 * time.Second
-	// patience is how many polls in a row must agree before proxies are rolled on their word.
-	patience = 3
+	// confirmPolls is how many polls in a row must agree before proxies are rolled on their word.
+	confirmPolls = 3
 )
 
 var ciliumNodeConfigs = schema.GroupVersionResource{Group: "cilium.io", Version: "v2", Resource: "ciliumnodeconfigs"}
@@ -30,20 +30,20 @@ type polled struct {
 	serverVersion *version.Version
 	// ciliumNodeConfigs are polled since their CRD may come and go.
 	ciliumNodeConfigs []plan.Cilium
-	// dispute is the pair of addresses for which kubeProxyIsStale was found out.
-	dispute          dispute
+	// addressConflict is the pair of addresses for which kubeProxyIsStale was found out.
+	addressConflict  addressConflict
 	kubeProxyIsStale bool
 }
 
-// dispute is set when kube-proxy's ConfigMap and cluster-info disagree. The
+// addressConflict is set when kube-proxy's ConfigMap and cluster-info disagree. The
 // first is the better source, but nothing updates it when the address changes.
-type dispute struct{ kubeProxy, clusterInfo state.APIServer }
+type addressConflict struct{ kubeProxy, clusterInfo state.APIServer }
 
-func disputeIn(a plan.Addresses) dispute {
+func conflictIn(a plan.Addresses) addressConflict {
 	if !a.Usable(a.KubeProxy) || !a.Usable(a.ClusterInfo) || a.KubeProxy.URL == a.ClusterInfo.URL {
-		return dispute{}
+		return addressConflict{}
 	}
-	return dispute{a.KubeProxy, a.ClusterInfo}
+	return addressConflict{a.KubeProxy, a.ClusterInfo}
 }
 
 func (p polled) addTo(cluster *plan.Cluster) {
@@ -71,7 +71,7 @@ func (p *poller) poll(ctx context.Context) (polled, error) {
 		return polled{}, err
 	}
 	// During an upgrade both versions answer, and kube-proxy must not be newer than either.
-	if p.newer++; p.last.serverVersion == nil || !p.last.serverVersion.LessThan(current) || p.newer >= patience {
+	if p.newer++; p.last.serverVersion == nil || !p.last.serverVersion.LessThan(current) || p.newer >= confirmPolls {
 		p.last.serverVersion, p.newer = current, 0
 	}
 
@@ -82,20 +82,20 @@ func (p *poller) poll(ctx context.Context) (polled, error) {
 		}
 	}
 	p.last.ciliumNodeConfigs = configs
-	p.settleDispute(ctx)
+	p.resolveConflict(ctx)
 	return p.last, nil
 }
 
-func (p *poller) settleDispute(ctx context.Context) {
-	d := disputeIn(p.sources.addresses())
-	stale := d != dispute{} && !p.answers(ctx, d.kubeProxy) && (p.last.kubeProxyIsStale || p.answers(ctx, d.clusterInfo))
+func (p *poller) resolveConflict(ctx context.Context) {
+	d := conflictIn(p.sources.addresses())
+	stale := d != addressConflict{} && !p.answers(ctx, d.kubeProxy) && (p.last.kubeProxyIsStale || p.answers(ctx, d.clusterInfo))
 	switch {
-	case d != p.last.dispute:
+	case d != p.last.addressConflict:
 		inUse := slices.Contains(p.sources.published().APIServers, d.kubeProxy)
-		p.last.dispute, p.last.kubeProxyIsStale, p.contrary = d, stale && !inUse, 0
+		p.last.addressConflict, p.last.kubeProxyIsStale, p.contrary = d, stale && !inUse, 0
 	case stale == p.last.kubeProxyIsStale:
 		p.contrary = 0
-	case p.contrary+1 >= patience:
+	case p.contrary+1 >= confirmPolls:
 		p.last.kubeProxyIsStale, p.contrary = stale, 0
 	default:
 		p.contrary++

@@ -17,33 +17,33 @@ import (
 	"github.com/mooring-dev/mooring/internal/wake"
 )
 
-// Each new View plans every node. So that a burst of changes shares one, the next
+// Each new Snapshot plans every node. So that a burst of changes shares one, the next
 // waits for resolvePause, or for restFactor times as long as the last took.
 const (
 	resolvePause = 50 * time.Millisecond
 	restFactor   = 3
 )
 
-// resolver keeps the ledger supplied with Nodes, Pods and a current View, on a standby too.
+// resolver keeps the tracker supplied with Nodes, Pods and a current Snapshot, on a standby too.
 type resolver struct {
 	*sources
 	c    *coordinator
 	pods *podWatches
-	// warm is closed once there is a View.
+	// warm is closed once there is a Snapshot.
 	warm             chan struct{}
 	changed, pollNow wake.Signal
 	flagLevel        slog.Level
 
-	mu       sync.Mutex
-	polled   *polled
-	pollErr  error
-	refusals map[string]string
+	mu              sync.Mutex
+	polled          *polled
+	pollErr         error
+	daemonSetErrors map[string]string
 }
 
 func newResolver(c *coordinator) *resolver {
 	r := &resolver{
 		sources: newSources(c.clients, c.Namespace), c: c, flagLevel: c.LogLevel.Level(),
-		warm: make(chan struct{}), changed: wake.NewSignal(), pollNow: wake.NewSignal(), refusals: map[string]string{},
+		warm: make(chan struct{}), changed: wake.NewSignal(), pollNow: wake.NewSignal(), daemonSetErrors: map[string]string{},
 	}
 	r.pods = &podWatches{c: c, synced: r.changed.Raise, watches: map[podSet]podWatch{}}
 
@@ -67,7 +67,7 @@ func newResolver(c *coordinator) *resolver {
 		}
 	}
 	r.nodes.OnChange = func(old, node *plan.Node) {
-		c.ledger.SetNode(old, node)
+		c.tracker.SetNode(old, node)
 		if l := c.leader.Load(); l != nil && (old == nil || node == nil) {
 			l.sizeChanged()
 		}
@@ -92,9 +92,9 @@ func (r *resolver) run(ctx context.Context) {
 			return
 		case <-r.changed:
 		}
-		if view := r.resolve(); view != nil && r.pods.follow(ctx, podSets(view)) {
+		if snapshot := r.resolve(); snapshot != nil && r.pods.follow(ctx, podSets(snapshot)) {
 			start := time.Now()
-			r.adopt(view)
+			r.adopt(snapshot)
 			announce()
 			wake.Sleep(ctx, max(resolvePause, restFactor*time.Since(start)))
 		}
@@ -102,38 +102,38 @@ func (r *resolver) run(ctx context.Context) {
 }
 
 // resolve returns nil while anything is unread: what is not in a cache yet is not gone.
-func (r *resolver) resolve() *plan.View {
+func (r *resolver) resolve() *plan.Snapshot {
 	if slices.ContainsFunc(r.all(), func(s source) bool { return !s.Synced() }) {
 		return nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	cluster := r.cluster(r.c.Settings)
-	if r.polled == nil || r.polled.dispute != disputeIn(cluster.Addresses) {
+	if r.polled == nil || r.polled.addressConflict != conflictIn(cluster.Addresses) {
 		return nil
 	}
 	r.polled.addTo(&cluster)
 	cluster.Addresses.Own = r.c.conn.ConfiguredAddress()
-	maps.DeleteFunc(r.refusals, func(site, _ string) bool { return r.sites.Get("", site) == nil })
-	cluster.Refusals = maps.Clone(r.refusals)
+	maps.DeleteFunc(r.daemonSetErrors, func(site, _ string) bool { return r.sites.Get("", site) == nil })
+	cluster.DaemonSetErrors = maps.Clone(r.daemonSetErrors)
 
 	// The leader's own last good config is the newest. A standby may have missed one.
 	lastGood := cluster.Published.LastGoodConfig
-	if last := r.c.ledger.View(); last != nil && last.Config.Data != nil && (lastGood == nil || r.c.leader.Load() != nil) {
+	if last := r.c.tracker.Snapshot(); last != nil && last.Config.Data != nil && (lastGood == nil || r.c.leader.Load() != nil) {
 		lastGood = last.Config.Data
 	}
 	cluster.Config = plan.ConfigFrom(r.config.Get(r.namespace, api.ConfigName), lastGood, r.c.Settings)
 	return plan.Resolve(cluster)
 }
 
-func (r *resolver) adopt(view *plan.View) {
+func (r *resolver) adopt(snapshot *plan.Snapshot) {
 	level := r.flagLevel
-	if view.Config.LogLevel != "" {
-		level, _ = logging.ParseLevel(view.Config.LogLevel) // checked when the config was loaded
+	if snapshot.Config.LogLevel != "" {
+		level, _ = logging.ParseLevel(snapshot.Config.LogLevel) // checked when the config was loaded
 	}
 	r.c.LogLevel.Set(level)
-	r.c.conn.Update(view.Published, "")
-	r.c.ledger.SetView(view)
+	r.c.conn.Update(snapshot.Published, "")
+	r.c.tracker.SetSnapshot(snapshot)
 	if l := r.c.leader.Load(); l != nil {
 		l.state.Add(api.StateName)
 	}
@@ -160,24 +160,24 @@ func (r *resolver) keepPolling(ctx context.Context) {
 }
 
 // refuse records why a Site's DaemonSet cannot be written, or with "" that it
-// can. It reports whether that is news, in which case a new View is on its way.
+// can. It reports whether that is news, in which case a new Snapshot is on its way.
 func (r *resolver) refuse(site, why string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.refusals[site] == why {
+	if r.daemonSetErrors[site] == why {
 		return false
 	}
-	if r.refusals[site] = why; why == "" {
-		delete(r.refusals, site)
+	if r.daemonSetErrors[site] = why; why == "" {
+		delete(r.daemonSetErrors, site)
 	}
 	r.changed.Raise()
 	return true
 }
 
-func (r *resolver) knownRefusals() map[string]string {
+func (r *resolver) knownDaemonSetErrors() map[string]string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return maps.Clone(r.refusals)
+	return maps.Clone(r.daemonSetErrors)
 }
 
 // err says why this replica could not lead now, or returns nil.
@@ -189,7 +189,7 @@ func (r *resolver) err() error {
 		problems = append(problems, s.Err())
 	}
 	var cold error
-	if r.c.ledger.View() == nil {
+	if r.c.tracker.Snapshot() == nil {
 		cold = errors.New("still reading the cluster")
 	}
 	return cmp.Or(errors.Join(problems...), cold)

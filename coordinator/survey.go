@@ -77,7 +77,7 @@ func (s *surveyor) read(ctx context.Context) error {
 
 	// Which addresses answer is for the coordinator to say, from where it stands.
 	addresses, published := &s.input.Addresses, s.input.Published.APIServers
-	addresses.KubeProxyIsStale = disputeIn(*addresses) != dispute{} && len(published) > 0
+	addresses.KubeProxyIsStale = conflictIn(*addresses) != addressConflict{} && len(published) > 0
 	for _, server := range published {
 		if server.Source == state.SourceCoordinator {
 			addresses.Own = server.URL
@@ -155,7 +155,7 @@ func (s *surveyor) useConfig(proposal survey.Proposal) {
 // useSites applies the proposal as kubectl apply would.
 func (s *surveyor) useSites(proposal survey.Proposal) {
 	sites := map[string]*plan.Site{}
-	s.siteResults, s.input.Refusals = map[string]survey.Site{}, map[string]string{}
+	s.siteResults, s.input.DaemonSetErrors = map[string]survey.Site{}, map[string]string{}
 	for _, stored := range s.input.Sites {
 		site, paused := stored.Unpaused()
 		result := survey.Site{Name: site.Name, Stored: &stored.Site, Paused: paused, Status: stored.Status}
@@ -165,7 +165,7 @@ func (s *surveyor) useSites(proposal survey.Proposal) {
 		}
 		ready := meta.FindStatusCondition(site.Status.Conditions, string(v1alpha1.ConditionReady))
 		if ready != nil && ready.Reason == string(v1alpha1.ReasonDaemonSetRefused) && ready.ObservedGeneration == site.Generation {
-			s.input.Refusals[site.Name] = ready.Message
+			s.input.DaemonSetErrors[site.Name] = ready.Message
 		}
 		sites[site.Name], s.siteResults[site.Name] = site, result
 	}
@@ -178,7 +178,7 @@ func (s *surveyor) useSites(proposal survey.Proposal) {
 			sites[p.Name], result = proposed, survey.Site{Name: p.Name, Action: survey.Create}
 		case !equality.Semantic.DeepEqual(site.Spec, p.Spec) || site.Unreadable != nil:
 			site.Spec, site.Unreadable, result.Action = p.Spec, nil, survey.Update
-			delete(s.input.Refusals, p.Name)
+			delete(s.input.DaemonSetErrors, p.Name)
 		}
 		result.Paused = result.Paused || paused
 		s.siteResults[p.Name] = result

@@ -30,9 +30,9 @@ type rehearsal struct {
 
 // round is one pass over the cluster. Its node plans are in the order of the nodes.
 type round struct {
-	view  *plan.View
-	nodes []plan.NodePlan
-	sites map[string]plan.SitePlan
+	snapshot *plan.Snapshot
+	nodes    []plan.NodePlan
+	sites    map[string]plan.SitePlan
 }
 
 func newRehearsal(cluster plan.Cluster, nodes []*plan.Node, pods []*plan.Pod, now time.Time) *rehearsal {
@@ -61,34 +61,34 @@ func (r *rehearsal) run() (first, last round) {
 }
 
 func (r *rehearsal) plan() round {
-	result := round{view: plan.Resolve(r.cluster), nodes: make([]plan.NodePlan, len(r.nodes)), sites: map[string]plan.SitePlan{}}
-	planNode := func(i int, ruling plan.Ruling) {
+	result := round{snapshot: plan.Resolve(r.cluster), nodes: make([]plan.NodePlan, len(r.nodes)), sites: map[string]plan.SitePlan{}}
+	planNode := func(i int, permission plan.Permission) {
 		node := r.nodes[i]
-		result.nodes[i] = result.view.PlanNode(plan.NodeInput{Node: node, Pods: r.pods[node.Name], Ruling: ruling, Now: r.now})
+		result.nodes[i] = result.snapshot.PlanNode(plan.NodeInput{Node: node, Pods: r.pods[node.Name], Permission: permission, Now: r.now})
 	}
-	standings := map[string][]*plan.Standing{}
-	for _, name := range result.view.SiteNames() {
-		standings[name] = nil
+	summaries := map[string][]*plan.NodeSummary{}
+	for _, name := range result.snapshot.SiteNames() {
+		summaries[name] = nil
 	}
 	for i := range r.nodes {
 		planNode(i, 0)
-		standing := result.nodes[i].Standing
-		for _, name := range standing.Sites() {
-			standings[name] = append(standings[name], &standing)
+		summary := result.nodes[i].Summary
+		for _, name := range summary.Sites() {
+			summaries[name] = append(summaries[name], &summary)
 		}
 	}
-	for name, nodes := range standings {
-		result.sites[name] = result.view.PlanSite(plan.SiteInput{
+	for name, nodes := range summaries {
+		result.sites[name] = result.snapshot.PlanSite(plan.SiteInput{
 			Name: name, Current: r.site(name), Nodes: nodes, PullChecks: r.pullChecks[name], Now: r.now.Add(afterSettling),
 		})
 	}
 	for i := range r.nodes {
-		standing := result.nodes[i].Standing
-		switch judge := result.sites[standing.Judge()]; standing.Request {
-		case plan.RequestLeave:
-			planNode(i, judge.Rulings[standing.Node])
-		case plan.RequestMove:
-			planNode(i, plan.RulingGranted)
+		summary := result.nodes[i].Summary
+		switch judge := result.sites[summary.DecidingSite()]; summary.Disruption {
+		case plan.DisruptionRemove:
+			planNode(i, judge.Permissions[summary.Node])
+		case plan.DisruptionMove:
+			planNode(i, plan.PermissionGranted)
 		}
 	}
 	return result
@@ -111,8 +111,8 @@ func (r *rehearsal) applySites(last round) (changed bool) {
 			pod.Status.Phase = corev1.PodSucceeded
 			r.pullChecks[name], changed = []*plan.Pod{plan.PodFrom(pod, r.cluster.Namespace)}, true
 		}
-		stored := last.view.DaemonSet(name)
-		_, refused := r.cluster.Refusals[name]
+		stored := last.snapshot.DaemonSet(name)
+		_, refused := r.cluster.DaemonSetErrors[name]
 		write := p.DaemonSet != nil && !refused && (stored == nil || needsUpdate(stored.Stored, p.DaemonSet))
 		if write || p.DeleteDaemonSet != nil {
 			changed = true

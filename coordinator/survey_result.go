@@ -27,36 +27,36 @@ func (s *surveyor) describe(pods []*plan.Pod) {
 	for _, row := range plan.Table {
 		s.result.Table = append(s.result.Table, survey.Row{Reason: row.Reason, Situation: row.Situation})
 	}
-	s.result.DefaultImage = first.view.ImageFor(&v1alpha1.Site{})
+	s.result.DefaultImage = first.snapshot.ImageFor(&v1alpha1.Site{})
 
 	outdated := map[string]int{}
 	for i, node := range nodes {
 		n, present := node.Describe(), &first.nodes[i]
 		n.AgentRuns = slices.ContainsFunc(r.pods[n.Name], func(p *plan.Pod) bool { return p.Kind == plan.PodAgent && p.Running })
-		n.Reach = s.reach(node, present.Reach, n.AgentRuns)
-		n.Unserved, n.Doubled, n.ProviderTrouble = present.Standing.Unserved, present.Standing.Doubled, present.Standing.ProviderTrouble
-		n.Marks, n.Planned = first.view.Marks(node), n.Stored
+		n.Reach = s.reach(node, present.Reachability, n.AgentRuns)
+		n.Unserved, n.Doubled, n.ProviderFailure = present.Summary.Unserved, present.Summary.Doubled, present.Summary.ProviderFailure
+		n.Marks, n.Planned = first.snapshot.Marks(node), n.Stored
 		if s.result.Planned {
 			s.addOutcome(&n, r.nodes[i], &last.nodes[i])
 		}
 		s.result.Nodes = append(s.result.Nodes, n)
 
-		st := present.Standing
-		if ds := first.view.DaemonSet(st.Site); ds != nil && !st.Offline && st.Revision != "" && st.Revision != plan.Revision(ds.Stored) {
+		st := present.Summary
+		if ds := first.snapshot.DaemonSet(st.Site); ds != nil && !st.Offline && st.Revision != "" && st.Revision != plan.Revision(ds.Stored) {
 			outdated[st.Site]++
 		}
 	}
 
-	for _, name := range first.view.SiteNames() {
+	for _, name := range first.snapshot.SiteNames() {
 		site := s.siteResults[name]
 		site.Name, site.Outdated = name, outdated[name]
 		if planned := r.site(name); planned != nil && planned.DeletionTimestamp == nil {
-			site.Image = first.view.ImageFor(&planned.Site)
+			site.Image = first.snapshot.ImageFor(&planned.Site)
 		}
 		if s.result.Planned {
 			address := site.Status.APIServer
 			site.Status, site.Outcome = statusOf(first.sites[name]), statusOf(last.sites[name])
-			site.DaemonSet = compareDaemonSets(first.view.DaemonSet(name), last.view.DaemonSet(name), address, site.Outcome.APIServer)
+			site.DaemonSet = compareDaemonSets(first.snapshot.DaemonSet(name), last.snapshot.DaemonSet(name), address, site.Outcome.APIServer)
 		}
 		s.result.Sites = append(s.result.Sites, site)
 	}
@@ -64,12 +64,12 @@ func (s *surveyor) describe(pods []*plan.Pod) {
 
 // reach does not give a stopped agent the grace that the leader does: that
 // spares writes, and here would only pass an old verdict off as current.
-func (s *surveyor) reach(node *plan.Node, planned plan.Reach, agentRuns bool) survey.Reach {
+func (s *surveyor) reach(node *plan.Node, planned plan.Reachability, agentRuns bool) survey.Reach {
 	switch {
 	case s.podsUnread:
-		planned = node.Reach
+		planned = node.Reachability
 	case !agentRuns && planned.Status != "" && planned.Cause != api.CauseAgentNotRunning:
-		planned = plan.Reach{Status: corev1.ConditionUnknown, Cause: api.CauseAgentNotRunning, Message: "The agent does not run on this node."}
+		planned = plan.Reachability{Status: corev1.ConditionUnknown, Cause: api.CauseAgentNotRunning, Message: "The agent does not run on this node."}
 	}
 	return survey.Reach{
 		Status: metav1.ConditionStatus(planned.Status), Cause: planned.Cause,
@@ -80,7 +80,7 @@ func (s *surveyor) reach(node *plan.Node, planned plan.Reach, agentRuns bool) su
 func (s *surveyor) addOutcome(n *survey.Node, final *plan.Node, p *plan.NodePlan) {
 	end := final.Describe()
 	n.Planned = end.Stored
-	n.Planned.Reason = p.Standing.Reason
+	n.Planned.Reason = p.Summary.Reason
 	n.Row, n.Evidence, n.Owned, n.Warnings = p.Row, p.Evidence, p.Owned, p.Warnings
 	n.LabelChanges, n.LiftGate = compare(n.Labels, end.Labels), n.Gated && !end.Gated
 	n.Paused = s.result.Config.Paused || s.siteResults[n.Stored.Site].Paused || s.siteResults[n.Planned.Site].Paused

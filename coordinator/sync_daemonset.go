@@ -18,29 +18,29 @@ import (
 // 13 s in. Until then the Site's nodes wait, their roles too, for one single patch.
 const failuresBeforeRefusal = 8
 
-// syncDaemonSet reports whether what it did makes a new View.
-func (l *leader) syncDaemonSet(ctx context.Context, view *plan.View, site string, p *plan.SitePlan) (viewIsOld bool, err error) {
+// syncDaemonSet reports whether what it did makes a new Snapshot.
+func (l *leader) syncDaemonSet(ctx context.Context, snapshot *plan.Snapshot, site string, p *plan.SitePlan) (snapshotIsOld bool, err error) {
 	switch {
 	case p.DeleteDaemonSet != nil:
-		err = l.deleteDaemonSet(ctx, view, p.DeleteDaemonSet)
+		err = l.deleteDaemonSet(ctx, snapshot, p.DeleteDaemonSet)
 		return err == nil, err
 	case p.DaemonSet == nil:
 		return l.resolver.refuse(site, ""), nil
 	}
-	wrote, err := l.applyDaemonSet(ctx, view, site, p.DaemonSet)
+	wrote, err := l.applyDaemonSet(ctx, snapshot, site, p.DaemonSet)
 	switch {
 	case err == nil:
 		return l.resolver.refuse(site, "") || wrote, nil
 	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
 		return true, err
 	case apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err),
-		view.DaemonSet(site) == nil && l.sites.NumRequeues(site) >= failuresBeforeRefusal:
+		snapshot.DaemonSet(site) == nil && l.sites.NumRequeues(site) >= failuresBeforeRefusal:
 		return l.resolver.refuse(site, "the API server refuses the Site's DaemonSet: "+err.Error()), err
 	}
 	return false, err
 }
 
-func (l *leader) applyDaemonSet(ctx context.Context, view *plan.View, site string, want *appsv1.DaemonSet) (wrote bool, err error) {
+func (l *leader) applyDaemonSet(ctx context.Context, snapshot *plan.Snapshot, site string, want *appsv1.DaemonSet) (wrote bool, err error) {
 	client := l.clients.AppsV1().DaemonSets(l.Namespace)
 	cached := l.resolver.daemonSets.Get(want.Namespace, want.Name)
 	if cached == nil {
@@ -68,7 +68,7 @@ func (l *leader) applyDaemonSet(ctx context.Context, view *plan.View, site strin
 	if err != nil || !plan.Differs(stored, result) {
 		return false, err
 	}
-	if err := l.confirm(ctx, view); err != nil || !l.sites.MayWrite(site) {
+	if err := l.confirm(ctx, snapshot); err != nil || !l.sites.MayWrite(site) {
 		return false, err
 	}
 	l.Log.Info("Updating a DaemonSet", "site", site, "image", want.Spec.Template.Spec.Containers[0].Image)
@@ -78,8 +78,8 @@ func (l *leader) applyDaemonSet(ctx context.Context, view *plan.View, site strin
 	})
 }
 
-func (l *leader) deleteDaemonSet(ctx context.Context, view *plan.View, ds *plan.DaemonSet) error {
-	if err := l.confirm(ctx, view); err != nil {
+func (l *leader) deleteDaemonSet(ctx context.Context, snapshot *plan.Snapshot, ds *plan.DaemonSet) error {
+	if err := l.confirm(ctx, snapshot); err != nil {
 		return err
 	}
 	served := labels.Set{api.LabelSite: ds.Site, api.LabelKubeProxy: api.KubeProxyManaged}

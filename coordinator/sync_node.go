@@ -19,7 +19,7 @@ import (
 
 // syncNode gives a Node all of its changes in one patch.
 func (l *leader) syncNode(ctx context.Context, name string) error {
-	node, p := l.ledger.Plan(name)
+	node, p := l.tracker.Plan(name)
 	if node == nil || p.Blocked != "" || p.Patch.Empty() || !l.nodes.MayWrite(name) {
 		return nil
 	}
@@ -40,7 +40,7 @@ func (l *leader) syncNode(ctx context.Context, name string) error {
 	for range p.BadRoles {
 		l.metrics.Role(metrics.InvalidRole, false)
 	}
-	l.ledger.Wrote(node)
+	l.tracker.Wrote(node)
 	l.report(aboutNode(node), p.Events...)
 	return nil
 }
@@ -52,12 +52,12 @@ func (l *leader) syncNodeStatus(ctx context.Context, name string) error {
 		l.nodeStatus.Add(name)
 		return nil
 	}
-	node, p := l.ledger.Plan(name)
+	node, p := l.tracker.Plan(name)
 	// A patch that is due goes first, and its result brings the node back here.
 	if node == nil || p.Blocked != "" || !p.Patch.Empty() {
 		return nil
 	}
-	if p.SyncedPod == nil && p.Reach == node.Reach || !l.nodeStatus.MayWrite(name) {
+	if p.SyncedPod == nil && p.Reachability == node.Reachability || !l.nodeStatus.MayWrite(name) {
 		return nil
 	}
 	if pod := p.SyncedPod; pod != nil {
@@ -69,15 +69,15 @@ func (l *leader) syncNodeStatus(ctx context.Context, name string) error {
 			return err
 		}
 	}
-	if p.Reach == node.Reach {
+	if p.Reachability == node.Reachability {
 		return nil
 	}
 
 	reach := condition{
-		Type: api.ConditionClusterIPReachable, Status: p.Reach.Status, Reason: p.Reach.Cause, Message: p.Reach.Message,
+		Type: api.ConditionClusterIPReachable, Status: p.Reachability.Status, Reason: p.Reachability.Cause, Message: p.Reachability.Message,
 		LastHeartbeatTime: metav1.Now(),
 	}
-	if p.Reach.Status != node.Reach.Status {
+	if p.Reachability.Status != node.Reachability.Status {
 		reach.LastTransitionTime = reach.LastHeartbeatTime
 	}
 	if err := l.metrics.Write(metrics.NodeStatus, func() error {
@@ -86,8 +86,8 @@ func (l *leader) syncNodeStatus(ctx context.Context, name string) error {
 	}); err != nil {
 		return ignoreNotFound(err)
 	}
-	l.ledger.Wrote(node)
-	if event, news := p.Reach.Event(node.Reach); news {
+	l.tracker.Wrote(node)
+	if event, news := p.Reachability.Event(node.Reachability); news {
 		l.report(aboutNode(node), event)
 	}
 	return nil

@@ -20,13 +20,13 @@ import (
 // syncSite applies a Site's plan, in an order that is safe to stop at any point.
 // Each write comes back through a watch, which queues the Site again.
 func (l *leader) syncSite(ctx context.Context, name string) error {
-	view, in := l.ledger.Tally(name)
+	snapshot, in := l.tracker.SiteInput(name)
 	site := l.resolver.sites.Get("", name)
-	if !view.Holds(name, site) || l.isOutdated(name, site) {
+	if !snapshot.Holds(name, site) || l.isOutdated(name, site) {
 		return nil
 	}
 	in.Current = site
-	p := view.PlanSite(in)
+	p := snapshot.PlanSite(in)
 	if p.Paused {
 		return nil
 	}
@@ -34,7 +34,7 @@ func (l *leader) syncSite(ctx context.Context, name string) error {
 		l.sites.AddAfter(name, time.Until(p.RecheckAt))
 	}
 	// Holding a node back is safe at once, and so is taking back a grant.
-	l.ledger.Rule(view, in, withoutNewGrants(in, p.Rulings))
+	l.tracker.Permit(snapshot, in, withoutNewGrants(in, p.Permissions))
 
 	if p.AddFinalizer {
 		// Before there is a DaemonSet, so that none is ever left without a Site to brake it.
@@ -43,16 +43,16 @@ func (l *leader) syncSite(ctx context.Context, name string) error {
 		}
 	}
 	// A DaemonSet that cannot be written must not keep the status from saying so.
-	viewIsOld, daemonSetErr := l.syncDaemonSet(ctx, view, name, &p)
-	if viewIsOld || p.AddFinalizer {
+	snapshotIsOld, daemonSetErr := l.syncDaemonSet(ctx, snapshot, name, &p)
+	if snapshotIsOld || p.AddFinalizer {
 		return daemonSetErr
 	}
 	pullCheckErr := l.syncPullChecks(ctx, &p)
-	return errors.Join(daemonSetErr, pullCheckErr, l.conclude(ctx, view, in, &p))
+	return errors.Join(daemonSetErr, pullCheckErr, l.conclude(ctx, snapshot, in, &p))
 }
 
 // conclude writes the status, and only then grants requests, so that a brake's id is on record first.
-func (l *leader) conclude(ctx context.Context, view *plan.View, in plan.SiteInput, p *plan.SitePlan) error {
+func (l *leader) conclude(ctx context.Context, snapshot *plan.Snapshot, in plan.SiteInput, p *plan.SitePlan) error {
 	site := in.Current
 	switch {
 	case p.Status == nil || equality.Semantic.DeepEqual(*p.Status, site.Status):
@@ -64,18 +64,18 @@ func (l *leader) conclude(ctx context.Context, view *plan.View, in plan.SiteInpu
 		}
 		l.report(subject{apiVersion: v1alpha1.GroupVersion.String(), kind: "Site", name: site.Name, uid: site.UID}, p.Events...)
 	}
-	if !p.RemoveFinalizer && len(withoutNewGrants(in, p.Rulings)) == len(p.Rulings) {
+	if !p.RemoveFinalizer && len(withoutNewGrants(in, p.Permissions)) == len(p.Permissions) {
 		return nil
 	}
-	if err := l.confirm(ctx, view); err != nil {
+	if err := l.confirm(ctx, snapshot); err != nil {
 		return err
 	}
-	if view.DaemonSet(in.Name) == nil {
+	if snapshot.DaemonSet(in.Name) == nil {
 		if err := l.confirmNoDaemonSet(ctx, in.Name); err != nil {
 			return err
 		}
 	}
-	l.ledger.Rule(view, in, p.Rulings)
+	l.tracker.Permit(snapshot, in, p.Permissions)
 	if !p.RemoveFinalizer {
 		return nil
 	}
@@ -87,12 +87,12 @@ func onlyCountsDiffer(a, b v1alpha1.SiteStatus) bool {
 	return equality.Semantic.DeepEqual(a, b)
 }
 
-// withoutNewGrants returns the rulings that need no confirmation.
-func withoutNewGrants(in plan.SiteInput, rulings map[string]plan.Ruling) map[string]plan.Ruling {
-	safe := map[string]plan.Ruling{}
+// withoutNewGrants returns the permissions that need no confirmation.
+func withoutNewGrants(in plan.SiteInput, permissions map[string]plan.Permission) map[string]plan.Permission {
+	safe := map[string]plan.Permission{}
 	for _, n := range in.Nodes {
-		if ruling, ruled := rulings[n.Node]; ruled && (ruling != plan.RulingGranted || n.Ruling == plan.RulingGranted) {
-			safe[n.Node] = ruling
+		if permission, ruled := permissions[n.Node]; ruled && (permission != plan.PermissionGranted || n.Permission == plan.PermissionGranted) {
+			safe[n.Node] = permission
 		}
 	}
 	return safe

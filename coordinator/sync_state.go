@@ -15,12 +15,12 @@ import (
 
 // syncState publishes mooring-state, and reports what that newly says of the config.
 func (l *leader) syncState(ctx context.Context, name string) error {
-	view := l.ledger.View()
-	if view.Config.Paused {
+	snapshot := l.tracker.Snapshot()
+	if snapshot.Config.Paused {
 		return nil
 	}
-	want := view.PlanState(l.ledger.Len())
-	data := map[string]string{state.Key: want.Encode(), state.ConfigKey: view.Config.Encode()}
+	want := snapshot.PlanState(l.tracker.Len())
+	data := map[string]string{state.Key: want.Encode(), state.ConfigKey: snapshot.Config.Encode()}
 	stored := l.resolver.state.Get(l.Namespace, name)
 	if stored != nil && maps.Equal(stored.Data, data) || !l.state.MayWrite(name) {
 		return nil

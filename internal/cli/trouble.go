@@ -86,8 +86,8 @@ func troublesOf(n *survey.Node) []trouble {
 	case reach.Status == metav1.ConditionUnknown:
 		add(trouble{Kind: troubleUnchecked, Cause: reach.Cause, Message: reach.Message, advice: causeAdvice(reach.Cause)})
 	}
-	if n.ProviderTrouble != "" {
-		add(trouble{Kind: troubleProvider, Reason: reason, Message: "Pod " + n.ProviderTrouble + ".", advice: reasonAdvice(reason)})
+	if n.ProviderFailure != "" {
+		add(trouble{Kind: troubleProvider, Reason: reason, Message: "Pod " + n.ProviderFailure + ".", advice: reasonAdvice(reason)})
 	} else if n.Unserved {
 		t := trouble{Kind: troubleUnserved, Reason: reason, Message: "No proxy is seen working.", advice: reasonAdvice(reason)}
 		if n.Planned.Managed {

@@ -51,10 +51,10 @@ func AddressFrom(cm *corev1.ConfigMap, source state.Source) state.APIServer {
 }
 
 // findAPIServers returns the addresses that need no ClusterIP, best first.
-func (v *View) findAPIServers() []state.APIServer {
+func (snap *Snapshot) findAPIServers() []state.APIServer {
 	var found []state.APIServer
 	add := func(server state.APIServer) {
-		if v.Addresses.Usable(server) && !slices.ContainsFunc(found, func(s state.APIServer) bool { return s.URL == server.URL }) {
+		if snap.Addresses.Usable(server) && !slices.ContainsFunc(found, func(s state.APIServer) bool { return s.URL == server.URL }) {
 			found = append(found, server)
 		}
 	}
@@ -63,44 +63,44 @@ func (v *View) findAPIServers() []state.APIServer {
 		add(server)
 	}
 
-	addURL(v.Settings.APIServer, state.SourceFlag)
-	addURL(v.Config.APIServer, state.SourceConfig)
-	if !v.Addresses.KubeProxyIsStale {
-		add(v.Addresses.KubeProxy)
+	addURL(snap.Settings.APIServer, state.SourceFlag)
+	addURL(snap.Config.APIServer, state.SourceConfig)
+	if !snap.Addresses.KubeProxyIsStale {
+		add(snap.Addresses.KubeProxy)
 	}
-	add(v.Addresses.ClusterInfo)
-	addURL(v.Addresses.Own, state.SourceCoordinator)
+	add(snap.Addresses.ClusterInfo)
+	addURL(snap.Addresses.Own, state.SourceCoordinator)
 	// Endpoints come and go. Keeping their order keeps the proxies from rolling when one is added.
-	for _, known := range v.Published.APIServers {
-		if known.Source == state.SourceEndpointSlice && slices.Contains(v.Addresses.Endpoints, known.URL) {
+	for _, known := range snap.Published.APIServers {
+		if known.Source == state.SourceEndpointSlice && slices.Contains(snap.Addresses.Endpoints, known.URL) {
 			add(known)
 		}
 	}
-	for _, url := range slices.Sorted(slices.Values(v.Addresses.Endpoints)) {
+	for _, url := range slices.Sorted(slices.Values(snap.Addresses.Endpoints)) {
 		addURL(url, state.SourceEndpointSlice)
 	}
 	if len(found) == 0 {
 		// A restarting API server takes itself out of the EndpointSlice.
-		return slices.DeleteFunc(slices.Clone(v.Published.APIServers), func(s state.APIServer) bool {
+		return slices.DeleteFunc(slices.Clone(snap.Published.APIServers), func(s state.APIServer) bool {
 			return s.Source == state.SourceFlag || s.Source == state.SourceConfig
 		})
 	}
 	return found
 }
 
-func (v *View) apiServerFor(site *v1alpha1.Site) (state.APIServer, *problem) {
+func (snap *Snapshot) apiServerFor(site *v1alpha1.Site) (state.APIServer, *problem) {
 	if site.Spec.APIServer == "" {
-		if len(v.apiServers) == 0 {
+		if len(snap.apiServers) == 0 {
 			return state.APIServer{}, &problem{v1alpha1.ReasonNoAPIServer,
 				"the cluster names no API address but loopback and its ClusterIP: set apiServer in the Site or the config"}
 		}
-		return v.apiServers[0], nil
+		return snap.apiServers[0], nil
 	}
 	server, err := state.NewAPIServer(site.Spec.APIServer, state.SourceSite)
 	if err != nil {
 		return state.APIServer{}, &problem{v1alpha1.ReasonInvalidSpec, "spec.apiServer: " + err.Error()}
 	}
-	if v.Addresses.inCluster(server) {
+	if snap.Addresses.inCluster(server) {
 		return state.APIServer{}, &problem{v1alpha1.ReasonInvalidSpec,
 			"spec.apiServer: this is the ClusterIP, which works only once a proxy runs: name the API server's own address"}
 	}
@@ -108,7 +108,7 @@ func (v *View) apiServerFor(site *v1alpha1.Site) (state.APIServer, *problem) {
 }
 
 // Usable reports whether a node with no proxy could use the address. Loopback in
-// the config means a balancer on each node; anywhere else it is another machine's view.
+// the config means a balancer on each node; anywhere else it is another machine's snapshot.
 func (a Addresses) Usable(server state.APIServer) bool {
 	return server.URL != "" && !a.inCluster(server) && (server.Source == state.SourceConfig || !isLoopback(server))
 }

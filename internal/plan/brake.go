@@ -21,43 +21,43 @@ const (
 	settle = 3 * time.Second
 )
 
-// judgeLeavers rules on the nodes that would lose their proxy with no successor.
-func (t *tally) judgeLeavers(p *SitePlan) v1alpha1.Brake {
-	leaving := t.filter(func(n *Standing) bool { return n.Request == RequestLeave })
+// permitRemovals rules on the nodes that would lose their proxy with no successor.
+func (sp *sitePlanner) permitRemovals(p *SitePlan) v1alpha1.Brake {
+	leaving := sp.filter(func(n *NodeSummary) bool { return n.Disruption == DisruptionRemove })
 	if len(leaving) == 0 {
 		return v1alpha1.Brake{}
 	}
-	rule := func(ruling Ruling) {
+	rule := func(permission Permission) {
 		for _, n := range leaving {
-			p.Rulings[n.Node] = ruling
+			p.Permissions[n.Node] = permission
 		}
 	}
-	if t.site == nil && t.daemonSet == nil {
-		rule(RulingGranted) // labels with nothing behind them
+	if sp.site == nil && sp.daemonSet == nil {
+		rule(PermissionGranted) // labels with nothing behind them
 		return v1alpha1.Brake{}
 	}
 
-	managed := len(t.managed())
+	managed := len(sp.managed())
 	tooMany := len(leaving) == managed || len(leaving) > brakeNodes && len(leaving)*100 > managed*brakePercent
-	id, engaged := t.brakeID()
+	id, engaged := sp.brakeID()
 	if !tooMany && !engaged {
 		var last time.Time
 		for _, n := range leaving {
-			if n.Requested.After(last) {
-				last = n.Requested
+			if n.PendingSince.After(last) {
+				last = n.PendingSince
 			}
 		}
-		if p.RecheckAt = last.Add(settle); !p.RecheckAt.After(t.Now) {
+		if p.RecheckAt = last.Add(settle); !p.RecheckAt.After(sp.Now) {
 			p.RecheckAt = time.Time{}
-			rule(RulingGranted)
+			rule(PermissionGranted)
 		}
 		return v1alpha1.Brake{}
 	}
 
-	if engaged && t.Current.Annotations[api.AnnotationApprove] == id {
-		rule(RulingGranted)
+	if engaged && sp.Current.Annotations[api.AnnotationApprove] == id {
+		rule(PermissionGranted)
 	} else {
-		rule(RulingHeld)
+		rule(PermissionHeld)
 	}
 	return v1alpha1.Brake{ID: id, Nodes: int32(len(leaving))}
 }
@@ -65,46 +65,46 @@ func (t *tally) judgeLeavers(p *SitePlan) v1alpha1.Brake {
 // brakeID returns the id for the present cause, and whether the status already
 // holds it. An id is CAUSE-EPISODE: it survives a restart, and an approval that
 // was left on the Site does not release the same mistake a second time.
-func (t *tally) brakeID() (id string, engaged bool) {
-	if t.site == nil {
+func (sp *sitePlanner) brakeID() (id string, engaged bool) {
+	if sp.site == nil {
 		return "", false
 	}
-	spec := t.site.Spec
+	spec := sp.site.Spec
 	membership, _ := json.Marshal(v1alpha1.SiteSpec{NodeCIDRs: spec.NodeCIDRs, NodeSelector: spec.NodeSelector}) // always encodes
-	cause := digest(string(t.site.UID), string(membership), strconv.FormatBool(t.site.enabled), strconv.FormatBool(t.site.DeletionTimestamp != nil))[:6] + "-"
-	if id := t.Current.Status.Brake.ID; strings.HasPrefix(id, cause) {
+	cause := digest(string(sp.site.UID), string(membership), strconv.FormatBool(sp.site.enabled), strconv.FormatBool(sp.site.DeletionTimestamp != nil))[:6] + "-"
+	if id := sp.Current.Status.Brake.ID; strings.HasPrefix(id, cause) {
 		return id, true
 	}
-	return cause + digest(t.Current.ResourceVersion)[:6], false
+	return cause + digest(sp.Current.ResourceVersion)[:6], false
 }
 
-// judgeMovers lets nodes move in from other Sites: all of them once a proxy of
+// permitMoves lets nodes move in from other Sites: all of them once a proxy of
 // this revision has synced, and until then one at a time. It returns who waits.
-func (t *tally) judgeMovers(p *SitePlan, revision string) []*Standing {
+func (sp *sitePlanner) permitMoves(p *SitePlan, revision string) []*NodeSummary {
 	var proven, trying bool
-	for _, n := range t.managed() {
+	for _, n := range sp.managed() {
 		current := n.Synced && (n.Revision == revision || n.Revision == "")
 		proven = proven || current && !n.Offline
-		trying = trying || !current && !n.Offline && n.Request == 0
+		trying = trying || !current && !n.Offline && n.Disruption == 0
 	}
-	var waiting []*Standing
-	for _, n := range t.Nodes {
-		if n.Request == RequestMove && n.Winner == t.Name {
+	var waiting []*NodeSummary
+	for _, n := range sp.Nodes {
+		if n.Disruption == DisruptionMove && n.Winner == sp.Name {
 			waiting = append(waiting, n)
-			trying = trying || n.Ruling == RulingGranted
+			trying = trying || n.Permission == PermissionGranted
 		}
 	}
-	var still []*Standing
+	var still []*NodeSummary
 	for _, n := range waiting {
 		switch {
-		case proven || n.Ruling == RulingGranted:
+		case proven || n.Permission == PermissionGranted:
 		case !trying && !n.Offline: // an offline node would prove nothing
 			trying = true
 		default:
 			still = append(still, n)
 			continue
 		}
-		p.Rulings[n.Node] = RulingGranted
+		p.Permissions[n.Node] = PermissionGranted
 	}
 	return still
 }

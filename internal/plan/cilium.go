@@ -42,12 +42,12 @@ func CiliumFrom(u *unstructured.Unstructured) (Cilium, bool) {
 }
 
 // replacement names the setting that makes a Cilium bound for this node replace kube-proxy.
-func (v *View) replacement(node *Node, nodeLabels labels.Set) string {
-	for _, ds := range v.DaemonSets {
+func (snap *Snapshot) replacement(node *Node, nodeLabels labels.Set) string {
+	for _, ds := range snap.DaemonSets {
 		if ds.Runs != ProgramCilium || ds.Site != "" || !ds.wouldRun(node, nodeLabels) {
 			continue
 		}
-		settings := slices.DeleteFunc(slices.Clone(v.Cilium), func(c Cilium) bool {
+		settings := slices.DeleteFunc(slices.Clone(snap.Cilium), func(c Cilium) bool {
 			return c.Namespace != ds.Namespace || c.Selector != nil && !c.Selector.Matches(nodeLabels)
 		})
 		if len(settings) == 0 {

@@ -54,8 +54,8 @@ var Table = []Row{
 
 // situation is what the table is asked about.
 type situation struct {
-	view *View
-	node *Node
+	snapshot *Snapshot
+	node     *Node
 	// labels are the node's as decided in this pass, since other DaemonSets will see those.
 	labels labels.Set
 	pods   []*Pod
@@ -104,16 +104,16 @@ func (s *situation) disabled() string {
 	switch {
 	case s.site.enabled:
 		return ""
-	case s.view.Settings.KubeProxyDisabled:
+	case s.snapshot.Settings.KubeProxyDisabled:
 		return "the coordinator runs with --managed-kube-proxy=false"
-	case !s.view.Config.KubeProxy.Enabled:
+	case !s.snapshot.Config.KubeProxy.Enabled:
 		return "kubeProxy.enabled is false in the config"
 	}
 	return "kubeProxy.enabled is false in Site " + s.site.Name
 }
 
 func (s *situation) siteNotReady() string {
-	if p := s.view.notReady(s.site); p != nil {
+	if p := s.snapshot.notReady(s.site); p != nil {
 		return fmt.Sprintf("Site %s: %s", s.site.Name, p.message)
 	}
 	if !s.site.image.suits(s.node.Arch) {
@@ -143,7 +143,7 @@ func (s *situation) providerNode() string {
 }
 
 func (s *situation) providerDaemonSet() string {
-	for _, ds := range s.view.foreign {
+	for _, ds := range s.snapshot.foreign {
 		if ds.wouldRun(s.node, s.labels) {
 			return fmt.Sprintf("DaemonSet %s covers this node", ds)
 		}
@@ -161,7 +161,7 @@ func (s *situation) staticPod() string {
 	return ""
 }
 
-func (s *situation) replaced() string { return s.view.replacement(s.node, s.labels) }
+func (s *situation) replaced() string { return s.snapshot.replacement(s.node, s.labels) }
 
 func (s *situation) factsUnknown() string {
 	switch f := s.node.facts; {

@@ -30,7 +30,7 @@ var rows = []struct {
 	{api.ReasonForeignProxy, false, false, "", func(_ *world, n *corev1.Node) { report(n, theirs(facts.Live)) }},
 	{api.ReasonNoSite, false, true, api.ReasonHeld, func(_ *world, n *corev1.Node) { n.Status.Addresses[0].Address = "10.99.0.1" }},
 	{api.ReasonDisabled, false, true, api.ReasonHeld, func(w *world, _ *corev1.Node) { w.Settings.KubeProxyDisabled = true }},
-	{api.ReasonSiteNotReady, false, true, "", func(w *world, _ *corev1.Node) { w.Refusals = set{"a": "no"} }},
+	{api.ReasonSiteNotReady, false, true, "", func(w *world, _ *corev1.Node) { w.DaemonSetErrors = set{"a": "no"} }},
 	{api.ReasonForced, true, true, "", func(_ *world, n *corev1.Node) { n.Annotations[api.AnnotationOverride] = "force" }},
 	{api.ReasonProviderManaged, false, true, api.ReasonHandingOver, func(_ *world, n *corev1.Node) { n.Labels["kubernetes.azure.com/cluster"] = "c" }},
 	{api.ReasonProviderDaemonSet, false, true, api.ReasonHandingOver, func(w *world, _ *corev1.Node) { w.foreign("theirs", kubeProxy) }},
@@ -159,7 +159,7 @@ func TestTakeoverDelay(t *testing.T) {
 		"it cleans up":        func(_ *world, n *corev1.Node) { report(n, none) },
 		"it cleans up during a failover": func(w *world, n *corev1.Node) {
 			report(n, none)
-			clear(w.memory)
+			clear(w.timers)
 		},
 		"the node reboots": func(w *world, n *corev1.Node) {
 			n.Status.NodeInfo.BootID = "next"
@@ -170,7 +170,7 @@ func TestTakeoverDelay(t *testing.T) {
 			n.Status.NodeInfo.BootID = "next"
 			w.wait(time.Hour)
 			report(n, facts.Facts{Proxies: []facts.Proxy{}, ForeignBeforeBoot: true})
-			clear(w.memory)
+			clear(w.timers)
 		},
 		"it restarts first, which starts the wait again": func(w *world, n *corev1.Node) {
 			report(n, theirs(facts.Stale))
@@ -184,7 +184,7 @@ func TestTakeoverDelay(t *testing.T) {
 			report(n, none)
 			w.settle()
 			w.wait(110 * time.Second)
-			clear(w.memory)
+			clear(w.timers)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

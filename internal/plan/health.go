@@ -15,15 +15,15 @@ import (
 // agentGrace lets an agent be restarted or upgraded without a write to its Node.
 const agentGrace = 30 * time.Second
 
-// Reach is the Node condition ClusterIPReachable.
-type Reach struct {
+// Reachability is the Node condition ClusterIPReachable.
+type Reachability struct {
 	Status  corev1.ConditionStatus
 	Cause   api.Cause
 	Message string
 }
 
 // Event reports the change from an earlier condition, if that is worth one.
-func (r Reach) Event(earlier Reach) (Event, bool) {
+func (r Reachability) Event(earlier Reachability) (Event, bool) {
 	// A node that joins passes through Unknown on its way to True, which is no news.
 	joining := earlier.Status == "" || earlier.Cause == api.CauseNotChecked
 	news := r.Cause != earlier.Cause && (r.Status == corev1.ConditionFalse || !joining && r.Cause != api.CauseNotChecked)
@@ -35,16 +35,16 @@ func (p *NodePlan) planHealth(s *situation, place placement) {
 	node, current := s.node, s.node.currentFacts()
 
 	agentRuns := !node.Offline && slices.ContainsFunc(s.pods, func(pod *Pod) bool { return pod.Kind == PodAgent && pod.Running })
-	agentIsGone := p.lasted(&p.Memory.agentGone, !agentRuns && node.Reach.Status != "" && node.Reach.Cause != api.CauseAgentNotRunning, agentGrace, s.now)
+	agentIsGone := p.lasted(&p.Timers.agentGone, !agentRuns && node.Reachability.Status != "" && node.Reachability.Cause != api.CauseAgentNotRunning, agentGrace, s.now)
 	switch {
-	case !node.linux() || node.facts == nil && place.site == "" && node.Reach.Status == "":
-		p.Reach = node.Reach // Mooring may be here only for roles
+	case !node.linux() || node.facts == nil && place.site == "" && node.Reachability.Status == "":
+		p.Reachability = node.Reachability // Mooring may be here only for roles
 	case agentRuns:
-		p.Reach = reachOf(current)
-	case agentIsGone || node.Offline || node.Reach.Status == "":
-		p.Reach = Reach{corev1.ConditionUnknown, api.CauseAgentNotRunning, "The agent does not run on this node. " + api.CauseAgentNotRunning.Remedy()}
+		p.Reachability = reachabilityOf(current)
+	case agentIsGone || node.Offline || node.Reachability.Status == "":
+		p.Reachability = Reachability{corev1.ConditionUnknown, api.CauseAgentNotRunning, "The agent does not run on this node. " + api.CauseAgentNotRunning.Remedy()}
 	default:
-		p.Reach = node.Reach
+		p.Reachability = node.Reachability
 	}
 
 	p.Patch.LiftGate = node.gated() && s.proxyWorks(place) && apiAnswers(current)
@@ -77,9 +77,9 @@ func apiAnswers(f *facts.Facts) bool {
 	})
 }
 
-func reachOf(f *facts.Facts) Reach {
+func reachabilityOf(f *facts.Facts) Reachability {
 	if f == nil || len(f.Checks) == 0 {
-		return Reach{corev1.ConditionUnknown, api.CauseNotChecked, "The agent has not checked yet."}
+		return Reachability{corev1.ConditionUnknown, api.CauseNotChecked, "The agent has not checked yet."}
 	}
 	for _, check := range f.Checks {
 		if check.Cause == api.CauseReachable {
@@ -89,7 +89,7 @@ func reachOf(f *facts.Facts) Reach {
 			check.Cause = api.CauseUnknown
 		}
 		what := printable(fmt.Sprintf("%s at %s fails%s", check.Service, check.Address, when(check.Detail != "", ": "+check.Detail)))
-		return Reach{corev1.ConditionFalse, check.Cause, strings.TrimSuffix(what, ".") + ". " + check.Cause.Remedy()}
+		return Reachability{corev1.ConditionFalse, check.Cause, strings.TrimSuffix(what, ".") + ". " + check.Cause.Remedy()}
 	}
-	return Reach{corev1.ConditionTrue, api.CauseReachable, "Every ClusterIP check passes."}
+	return Reachability{corev1.ConditionTrue, api.CauseReachable, "Every ClusterIP check passes."}
 }

@@ -26,7 +26,7 @@ func TestReachability(t *testing.T) {
 	expect := func(status corev1.ConditionStatus, cause api.Cause) {
 		t.Helper()
 		w.settle()
-		got := w.nodePlans["n"].Reach
+		got := w.nodePlans["n"].Reachability
 		if got.Status != status || got.Cause != cause || strings.Contains(got.Message, "\x1b") {
 			t.Errorf("got %+v; want %s, %s", got, status, cause)
 		}

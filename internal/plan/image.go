@@ -29,14 +29,14 @@ type image struct {
 func (i image) suits(arch string) bool { return i.arch == "" || arch == "" || i.arch == arch }
 
 // imageFor applies the precedence: Site, flag, config, the cluster's own, upstream.
-func (v *View) imageFor(site *v1alpha1.Site) (image, *problem) {
+func (snap *Snapshot) imageFor(site *v1alpha1.Site) (image, *problem) {
 	proxy := site.Spec.KubeProxy
-	chosen, err := v.discoverImage(), error(nil)
-	mirror, mirrorSource := v.Config.KubeProxy.ImageRepository, state.SourceConfig
+	chosen, err := snap.discoverImage(), error(nil)
+	mirror, mirrorSource := snap.Config.KubeProxy.ImageRepository, state.SourceConfig
 	for _, setting := range []struct {
 		name   string
 		source state.Source
-	}{{proxy.Image, state.SourceSite}, {v.Settings.KubeProxyImage, state.SourceFlag}, {v.Config.KubeProxy.Image, state.SourceConfig}} {
+	}{{proxy.Image, state.SourceSite}, {snap.Settings.KubeProxyImage, state.SourceFlag}, {snap.Config.KubeProxy.Image, state.SourceConfig}} {
 		if setting.name != "" {
 			clusterTag := chosen.ref.Tag
 			chosen, mirror = image{source: setting.source}, ""
@@ -73,8 +73,8 @@ func (i image) mirrored(setting string, source state.Source) (image, error) {
 }
 
 // discoverImage returns the zero image if there is nothing to go by.
-func (v *View) discoverImage() image {
-	for _, ds := range v.foreign {
+func (snap *Snapshot) discoverImage() image {
+	for _, ds := range snap.foreign {
 		if ds.Namespace != metav1.NamespaceSystem || ds.Name != "kube-proxy" {
 			continue
 		}
@@ -82,7 +82,7 @@ func (v *View) discoverImage() image {
 			return image{ref, state.SourceCluster, cmp.Or(ref.Arch(), ds.placement.NodeSelector[corev1.LabelArchStable])}
 		}
 	}
-	if server := v.ServerVersion; server != nil {
+	if server := snap.ServerVersion; server != nil {
 		// A vendor's suffix is no upstream tag.
 		tag := fmt.Sprintf("v%d.%d.%d", server.Major(), server.Minor(), server.Patch())
 		return image{ref: imageref.Ref{Repository: upstreamRepository, Tag: tag}, source: state.SourceUpstream}
@@ -91,8 +91,8 @@ func (v *View) discoverImage() image {
 }
 
 // skew reports an image whose version Kubernetes does not support beside this API server.
-func (v *View) skew(i image) *problem {
-	proxy, server := i.ref.Version(), v.ServerVersion
+func (snap *Snapshot) skew(i image) *problem {
+	proxy, server := i.ref.Version(), snap.ServerVersion
 	switch {
 	case proxy == nil || server == nil:
 		return nil

@@ -41,8 +41,8 @@ type Node struct {
 	Owned    string
 	Warnings string
 
-	// Reach is the condition ClusterIPReachable, or zero.
-	Reach Reach
+	// Reachability is the condition ClusterIPReachable, or zero.
+	Reachability Reachability
 }
 
 // ownFacts are the parts of the facts in which one node differs from the next.
@@ -85,7 +85,7 @@ func NodeFrom(n *corev1.Node) *Node {
 		case corev1.NodeReady:
 			node.Offline = c.Status == corev1.ConditionUnknown
 		case api.ConditionClusterIPReachable:
-			node.Reach = Reach{shared(c.Status), shared(api.Cause(c.Reason)), shared(c.Message)}
+			node.Reachability = Reachability{shared(c.Status), shared(api.Cause(c.Reason)), shared(c.Message)}
 		}
 	}
 	return node

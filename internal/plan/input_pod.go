@@ -30,7 +30,7 @@ type Pod struct {
 	Running bool
 	// Synced is set once the readiness gate is.
 	Synced  bool
-	Trouble Trouble
+	Failure Failure
 }
 
 // PodKind says what a pod is to Mooring.
@@ -45,24 +45,24 @@ const (
 	PodStaticProxy
 )
 
-// Trouble says why a pod does not run. It leaves out the kubelet's own words,
+// Failure says why a pod does not run. It leaves out the kubelet's own words,
 // which change with every retry.
-type Trouble string
+type Failure string
 
 // The troubles.
 const (
-	TroublePull      Trouble = "cannot pull its image"
-	TroubleCrash     Trouble = "exits with an error"
-	TroubleConfig    Trouble = "cannot be created"
-	TroubleSchedule  Trouble = "cannot be scheduled"
-	TroubleNoStartUp Trouble = "has not started"
+	FailurePull     Failure = "cannot pull its image"
+	FailureCrash    Failure = "exits with an error"
+	FailureConfig   Failure = "cannot be created"
+	FailureSchedule Failure = "cannot be scheduled"
+	FailureNoStart  Failure = "has not started"
 )
 
-var waitingTroubles = map[string]Trouble{
-	"ErrImagePull": TroublePull, "ImagePullBackOff": TroublePull, "InvalidImageName": TroublePull,
-	"ErrImageNeverPull": TroublePull, "RegistryUnavailable": TroublePull, "ImageInspectError": TroublePull,
-	"CrashLoopBackOff": TroubleCrash, "RunContainerError": TroubleCrash,
-	"CreateContainerConfigError": TroubleConfig, "CreateContainerError": TroubleConfig,
+var waitingFailures = map[string]Failure{
+	"ErrImagePull": FailurePull, "ImagePullBackOff": FailurePull, "InvalidImageName": FailurePull,
+	"ErrImageNeverPull": FailurePull, "RegistryUnavailable": FailurePull, "ImageInspectError": FailurePull,
+	"CrashLoopBackOff": FailureCrash, "RunContainerError": FailureCrash,
+	"CreateContainerConfigError": FailureConfig, "CreateContainerError": FailureConfig,
 }
 
 // PodFrom keeps what the plan needs, or returns nil for a pod that is of no concern.
@@ -70,7 +70,7 @@ func PodFrom(p *corev1.Pod, namespace string) *Pod {
 	pod := &Pod{
 		Namespace: shared(p.Namespace), Name: p.Name, UID: p.UID, Node: nodeOf(p),
 		Site: shared(p.Labels[api.LabelSite]), Revision: shared(p.Annotations[annotationRevision]),
-		Created: p.CreationTimestamp.Time, Phase: shared(p.Status.Phase), Trouble: troubleOf(p),
+		Created: p.CreationTimestamp.Time, Phase: shared(p.Status.Phase), Failure: failureOf(p),
 	}
 	owner := metav1.GetControllerOfNoCopy(p)
 	if owner != nil && owner.Kind == "DaemonSet" {
@@ -124,25 +124,25 @@ func nodeOf(p *corev1.Pod) string {
 	return ""
 }
 
-func troubleOf(p *corev1.Pod) Trouble {
+func failureOf(p *corev1.Pod) Failure {
 	if p.DeletionTimestamp != nil {
 		return ""
 	}
 	for _, status := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
-		if waiting := status.State.Waiting; waiting != nil && waitingTroubles[waiting.Reason] != "" {
-			return waitingTroubles[waiting.Reason]
+		if waiting := status.State.Waiting; waiting != nil && waitingFailures[waiting.Reason] != "" {
+			return waitingFailures[waiting.Reason]
 		}
 		if ended := status.State.Terminated; ended != nil && ended.ExitCode != 0 {
-			return TroubleCrash
+			return FailureCrash
 		}
 	}
 	for _, c := range p.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable {
-			return TroubleSchedule
+			return FailureSchedule
 		}
 	}
 	if p.Status.Phase == corev1.PodFailed {
-		return TroubleConfig
+		return FailureConfig
 	}
 	return ""
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/plan"
 )
 
-// parseLabels reads a,b=c, with "role/" standing for the role prefix.
+// parseLabels reads a,b=c, with "role/" summary for the role prefix.
 func parseLabels(text string) set {
 	parsed := set{}
 	for pair := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' }) {

@@ -7,20 +7,20 @@ import (
 	"github.com/mooring-dev/mooring/api"
 )
 
-// NodeInput is what, besides the View, one node's plan depends on.
+// NodeInput is what, besides the Snapshot, one node's plan depends on.
 type NodeInput struct {
 	Node *Node
 	// Pods are those on this node.
 	Pods   []*Pod
-	Memory Memory
-	// Ruling is the Site's answer to the node's Request.
-	Ruling Ruling
-	Now    time.Time
+	Timers Timers
+	// Permission is the Site's answer to the node's Disruption.
+	Permission Permission
+	Now        time.Time
 }
 
 // NodePlan is what should happen to one node.
 type NodePlan struct {
-	Standing Standing
+	Summary NodeSummary
 	// Row is the index in Table of the row that won, and Evidence says why it did.
 	Row      int
 	Evidence string
@@ -35,12 +35,12 @@ type NodePlan struct {
 	Patch   Patch
 	// Events report the Patch, once it has landed.
 	Events []Event
-	// Reach is the condition that the Node should have; zero means none.
-	Reach Reach
+	// Reachability is the condition that the Node should have; zero means none.
+	Reachability Reachability
 	// SyncedPod is a proxy whose readiness gate should open.
 	SyncedPod *Pod
 
-	Memory Memory
+	Timers Timers
 	// RecheckAt, unless it is zero, is when time alone changes this plan.
 	RecheckAt time.Time
 }
@@ -56,23 +56,23 @@ const (
 	BlockedByDaemonSet Block = "AwaitingDaemonSet"
 )
 
-// Request is a change that would delete a node's proxy, and needs a Site's Ruling.
-type Request int8
+// Disruption is a change that would delete a node's proxy, and needs a Site's Permission.
+type Disruption int8
 
 const (
-	// RequestLeave is to lose the proxy with no successor. The node's Site rules on it.
-	RequestLeave Request = iota + 1
-	// RequestMove is to swap it for another Site's. That Site rules on it.
-	RequestMove
+	// DisruptionRemove is to lose the proxy with no successor. The node's Site rules on it.
+	DisruptionRemove Disruption = iota + 1
+	// DisruptionMove is to swap it for another Site's. That Site rules on it.
+	DisruptionMove
 )
 
-// Ruling answers a Request. Until there is one, the node keeps its proxy.
-type Ruling int8
+// Permission answers a Disruption. Until there is one, the node keeps its proxy.
+type Permission int8
 
-// The rulings.
+// The permissions.
 const (
-	RulingGranted Ruling = iota + 1
-	RulingHeld
+	PermissionGranted Permission = iota + 1
+	PermissionHeld
 )
 
 // Event is a Kubernetes Event to send.
@@ -85,57 +85,57 @@ type Event struct {
 
 // PlanNode decides one node's labels, in the order cloud, synced, Site, roles,
 // and then who proxies it.
-func (v *View) PlanNode(in NodeInput) NodePlan {
+func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	node := in.Node
-	p := NodePlan{Memory: in.Memory}
+	p := NodePlan{Timers: in.Timers}
 
 	base := newDraft(node)
 	base.setCloud()
-	v.sync.apply(base)
-	matched := v.match(node, visible{d: base})
-	s := &situation{view: v, node: node, pods: in.Pods, now: in.Now}
+	snap.sync.apply(base)
+	matched := snap.match(node, visible{d: base})
+	s := &situation{snapshot: snap, node: node, pods: in.Pods, now: in.Now}
 	winner := ""
 	if len(matched) > 0 {
 		s.site, winner = matched[0], matched[0].Name
 	}
-	d := base.inSite(winner, v.roles)
+	d := base.inSite(winner, snap.roles)
 	s.labels = d.labels
-	s.takeover = p.Memory.takeover(node, v.Config.KubeProxy.TakeoverDelay.Duration, in.Now)
+	s.takeover = p.Timers.takeover(node, snap.Config.KubeProxy.TakeoverDelay.Duration, in.Now)
 	p.recheck(s.takeover, in.Now)
 	p.Row, p.Evidence = s.decide()
 
-	place := placeNode(node, Table[p.Row], winner, in.Ruling)
-	if place.reason == api.ReasonSiteNotReady && v.notReady(s.site) != nil && node.Labels.Get(api.LabelSite) != winner && place.site == winner {
+	place := placeNode(node, Table[p.Row], winner, in.Permission)
+	if place.reason == api.ReasonSiteNotReady && snap.notReady(s.site) != nil && node.Labels.Get(api.LabelSite) != winner && place.site == winner {
 		place.site = "" // a Site that has no DaemonSet labels no node, and only tells it why
 	}
 	if place.site != winner {
-		d = base.inSite(place.site, v.roles) // a node that stays in a Site keeps that Site's roles
+		d = base.inSite(place.site, snap.roles) // a node that stays in a Site keeps that Site's roles
 	}
 	d.set(api.LabelKubeProxy, when(place.managed, api.KubeProxyManaged))
 
 	switch {
-	case v.paused(node.Labels.Get(api.LabelSite)) || v.paused(winner):
-		p.Blocked, place.request = BlockedByPause, 0
-	case Table[p.Row].keep >= keepUntilReplaced && v.ours[winner] == nil && v.notReady(s.site) == nil:
-		p.Blocked, place.request = BlockedByDaemonSet, 0
+	case snap.paused(node.Labels.Get(api.LabelSite)) || snap.paused(winner):
+		p.Blocked, place.disruption = BlockedByPause, 0
+	case Table[p.Row].keep >= keepUntilReplaced && snap.ours[winner] == nil && snap.notReady(s.site) == nil:
+		p.Blocked, place.disruption = BlockedByDaemonSet, 0
 	}
 	p.write(d, place)
 	p.planHealth(s, place)
-	p.planStanding(s, place, matched, in.Ruling)
+	p.summarize(s, place, matched, in.Permission)
 	return p
 }
 
 // placement is where a node ends up.
 type placement struct {
-	site    string
-	managed bool
-	reason  api.Reason
-	request Request
+	site       string
+	managed    bool
+	reason     api.Reason
+	disruption Disruption
 }
 
 // placeNode turns a row into labels. Changing either label deletes the pod at
-// once, so for a node that has one, that may take a Ruling.
-func placeNode(node *Node, row Row, winner string, ruling Ruling) placement {
+// once, so for a node that has one, that may take a Permission.
+func placeNode(node *Node, row Row, winner string, permission Permission) placement {
 	place := placement{site: winner, managed: row.start, reason: row.Reason}
 	if !node.Managed() {
 		return place
@@ -148,10 +148,10 @@ func placeNode(node *Node, row Row, winner string, ruling Ruling) placement {
 	switch {
 	case row.keep == keepNo || current == "":
 	case row.keep == keepIfBraked:
-		place.request = RequestLeave
-		if ruling != RulingGranted {
+		place.disruption = DisruptionRemove
+		if permission != PermissionGranted {
 			place.site, place.managed = current, true
-			if ruling == RulingHeld {
+			if permission == PermissionHeld {
 				place.reason = api.ReasonHeld
 			} else if node.Reason.Remedy() != "" {
 				place.reason = node.Reason
@@ -161,8 +161,8 @@ func placeNode(node *Node, row Row, winner string, ruling Ruling) placement {
 	case row.Reason == api.ReasonSiteNotReady:
 		place.site = current
 	default:
-		place.request = RequestMove
-		if ruling != RulingGranted {
+		place.disruption = DisruptionMove
+		if permission != PermissionGranted {
 			place.site = current
 		}
 	}

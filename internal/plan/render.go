@@ -67,7 +67,7 @@ func checkProxySpec(site *v1alpha1.Site) error {
 
 // render returns a Site's DaemonSet. It spells out the API server's defaults,
 // so that the stored object is equal to it.
-func (v *View) render(s *site, img image, localTraffic []string) *appsv1.DaemonSet {
+func (snap *Snapshot) render(s *site, img image, localTraffic []string) *appsv1.DaemonSet {
 	nodeSelector := map[string]string{corev1.LabelOSStable: "linux", api.LabelSite: s.Name, api.LabelKubeProxy: api.KubeProxyManaged}
 	if img.arch != "" {
 		nodeSelector[corev1.LabelArchStable] = img.arch
@@ -111,7 +111,7 @@ func (v *View) render(s *site, img image, localTraffic []string) *appsv1.DaemonS
 	return &appsv1.DaemonSet{
 		// No ownerReference: garbage collection would go round the brake.
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: v.Namespace, Name: api.DaemonSetName(s.Name), Labels: objectLabels,
+			Namespace: snap.Namespace, Name: api.DaemonSetName(s.Name), Labels: objectLabels,
 			Annotations: map[string]string{annotationImage: img.ref.String(), annotationImageSource: string(img.source)},
 		},
 		Spec: appsv1.DaemonSetSpec{

@@ -12,14 +12,14 @@ import (
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 )
 
-// SiteInput is what, besides the View, one Site's plan depends on.
+// SiteInput is what, besides the Snapshot, one Site's plan depends on.
 type SiteInput struct {
 	Name string
 	// Current is the Site with its latest status, or nil if there is no such Site.
-	// It must have the SameIntent as the one in the View.
+	// It must have the SameIntent as the one in the Snapshot.
 	Current *Site
-	// Nodes are all whose Standing names this Site, each planned against this View.
-	Nodes []*Standing
+	// Nodes are all whose NodeSummary names this Site, each planned against this Snapshot.
+	Nodes []*NodeSummary
 	// PullChecks are the Site's pods of kind PodPullCheck.
 	PullChecks []*Pod
 	Now        time.Time
@@ -39,8 +39,8 @@ type SitePlan struct {
 	// Status is what it should be, which may be what it is. Events report the difference.
 	Status *v1alpha1.SiteStatus
 	Events []Event
-	// Rulings answer the nodes' requests, by node. They hold for this View only.
-	Rulings map[string]Ruling
+	// Permissions answer the nodes' requests, by node. They hold for this Snapshot only.
+	Permissions map[string]Permission
 
 	RemoveFinalizer bool
 
@@ -49,65 +49,67 @@ type SitePlan struct {
 	RecheckAt time.Time
 }
 
-// tally is one Site, with its nodes.
-type tally struct {
+// sitePlanner is one Site, with its nodes.
+type sitePlanner struct {
 	SiteInput
-	view      *View
+	snapshot  *Snapshot
 	site      *site      // nil if the Site is gone
 	daemonSet *DaemonSet // nil if there is none
 }
 
 // PlanSite decides a Site's DaemonSet and status, and rules on its nodes' requests.
-func (v *View) PlanSite(in SiteInput) SitePlan {
-	if v.paused(in.Name) {
+func (snap *Snapshot) PlanSite(in SiteInput) SitePlan {
+	if snap.paused(in.Name) {
 		return SitePlan{Paused: true}
 	}
-	in.Nodes = slices.SortedFunc(slices.Values(in.Nodes), func(a, b *Standing) int { return cmp.Compare(a.Node, b.Node) })
-	t := &tally{SiteInput: in, view: v, site: v.sites[in.Name], daemonSet: v.ours[in.Name]}
-	p := SitePlan{Rulings: map[string]Ruling{}, DeletePods: in.PullChecks}
+	in.Nodes = slices.SortedFunc(slices.Values(in.Nodes), func(a, b *NodeSummary) int { return cmp.Compare(a.Node, b.Node) })
+	sp := &sitePlanner{SiteInput: in, snapshot: snap, site: snap.sites[in.Name], daemonSet: snap.ours[in.Name]}
+	p := SitePlan{Permissions: map[string]Permission{}, DeletePods: in.PullChecks}
 
-	brake := t.judgeLeavers(&p)
+	brake := sp.permitRemovals(&p)
 	// The DaemonSet outlives the wish for it for as long as a node depends on it.
-	needed := len(t.managed()) > 0 || t.site != nil && t.site.enabled && t.site.DeletionTimestamp == nil
-	if !needed && t.daemonSet != nil && !t.daemonSet.Deleting {
-		p.DeleteDaemonSet = t.daemonSet
+	needed := len(sp.managed()) > 0 || sp.site != nil && sp.site.enabled && sp.site.DeletionTimestamp == nil
+	if !needed && sp.daemonSet != nil && !sp.daemonSet.Deleting {
+		p.DeleteDaemonSet = sp.daemonSet
 	}
-	if t.site == nil {
+	if sp.site == nil {
 		return p
 	}
 
 	var r rollout
-	var waiting []*Standing
-	if needed && t.site.problem == nil {
-		r = t.planRollout(&p)
-		waiting = t.judgeMovers(&p, p.DaemonSet.Spec.Template.Annotations[annotationRevision])
+	var waiting []*NodeSummary
+	if needed && sp.site.problem == nil {
+		r = sp.planRollout(&p)
+		waiting = sp.permitMoves(&p, p.DaemonSet.Spec.Template.Annotations[annotationRevision])
 	}
 
 	hasFinalizer := slices.Contains(in.Current.Finalizers, api.FinalizerBrake)
-	if t.site.DeletionTimestamp == nil {
+	if sp.site.DeletionTimestamp == nil {
 		p.AddFinalizer = !hasFinalizer
-	} else if !needed && t.daemonSet == nil && !slices.ContainsFunc(in.Nodes, func(n *Standing) bool { return n.Labelled == in.Name }) {
+	} else if !needed && sp.daemonSet == nil && !slices.ContainsFunc(in.Nodes, func(n *NodeSummary) bool { return n.Labelled == in.Name }) {
 		p.RemoveFinalizer = hasFinalizer
 		return p
 	}
-	t.planStatus(&p, brake, r, waiting)
+	sp.planStatus(&p, brake, r, waiting)
 	return p
 }
 
 // filter returns those of the Site's own nodes that pass.
-func (t *tally) filter(passes func(*Standing) bool) []*Standing {
-	var nodes []*Standing
-	for _, n := range t.Nodes {
-		if n.Site == t.Name && passes(n) {
+func (sp *sitePlanner) filter(passes func(*NodeSummary) bool) []*NodeSummary {
+	var nodes []*NodeSummary
+	for _, n := range sp.Nodes {
+		if n.Site == sp.Name && passes(n) {
 			nodes = append(nodes, n)
 		}
 	}
 	return nodes
 }
 
-func (t *tally) managed() []*Standing { return t.filter(func(n *Standing) bool { return n.Managed }) }
+func (sp *sitePlanner) managed() []*NodeSummary {
+	return sp.filter(func(n *NodeSummary) bool { return n.Managed })
+}
 
-func names(nodes []*Standing) string {
+func names(nodes []*NodeSummary) string {
 	all := make([]string, len(nodes))
 	for i, n := range nodes {
 		all[i] = n.Node

@@ -137,14 +137,14 @@ func TestANewImageIsTriedOnOneNode(t *testing.T) {
 	if len(w.pullChecks) != 1 || w.pullChecks[0].Node != "n1" {
 		t.Fatalf("the pull checks are %+v; want one on the first online node", w.pullChecks)
 	}
-	w.pullChecks[0].Trouble = plan.TroublePull
+	w.pullChecks[0].Failure = plan.FailurePull
 	w.settle()
 	w.expectCondition(site, v1alpha1.ConditionImageProblem, v1alpha1.ReasonPullFailed)
 	if site.Status.ImageSource != state.SourceUpstream {
 		t.Errorf("the Site moved to %s, which does not pull", site.Status.Image)
 	}
 
-	w.pullChecks[0].Trouble, w.pullChecks[0].Phase = "", corev1.PodSucceeded
+	w.pullChecks[0].Failure, w.pullChecks[0].Phase = "", corev1.PodSucceeded
 	w.settle()
 	w.expectCondition(site, v1alpha1.ConditionImageProblem, "")
 	allowed := func() int { return w.daemonSet("a").Spec.UpdateStrategy.RollingUpdate.MaxUnavailable.IntValue() }

@@ -15,31 +15,31 @@ const (
 )
 
 // PlanState returns what mooring-state should say, in a cluster of so many nodes.
-func (v *View) PlanState(nodes int) state.State {
+func (snap *Snapshot) PlanState(nodes int) state.State {
 	s := state.State{
 		Version:              state.Version,
-		APIServers:           append([]state.APIServer{}, v.apiServers...),
+		APIServers:           append([]state.APIServer{}, snap.apiServers...),
 		Sites:                map[string]state.APIServer{},
 		CheckIntervalSeconds: minCheckSeconds,
-		CheckServices:        v.Config.Checks.Services,
-		LastGoodConfig:       v.Config.Data,
-		ConfigError:          v.Config.Error,
-		ConfigWarnings:       v.Config.Warnings,
-		Settings:             v.Settings,
+		CheckServices:        snap.Config.Checks.Services,
+		LastGoodConfig:       snap.Config.Data,
+		ConfigError:          snap.Config.Error,
+		ConfigWarnings:       snap.Config.Warnings,
+		Settings:             snap.Settings,
 	}
-	for name, site := range v.sites {
-		if earlier, known := v.Published.Sites[name]; known && (site.apiServer.URL == "" || v.paused(name)) {
+	for name, site := range snap.sites {
+		if earlier, known := snap.Published.Sites[name]; known && (site.apiServer.URL == "" || snap.paused(name)) {
 			s.Sites[name] = earlier
 		} else if site.apiServer.URL != "" {
 			s.Sites[name] = site.apiServer
 		}
 	}
 	// Every agent hears of a change, so the interval moves in doublings, and is slow to come down.
-	checks := nodes * max(1, len(v.Addresses.ClusterIPs))
+	checks := nodes * max(1, len(snap.Addresses.ClusterIPs))
 	for checks > maxChecksPerSecond*s.CheckIntervalSeconds {
 		s.CheckIntervalSeconds *= 2
 	}
-	if earlier := v.Published.CheckIntervalSeconds; earlier == 2*s.CheckIntervalSeconds && 3*checks > maxChecksPerSecond*earlier {
+	if earlier := snap.Published.CheckIntervalSeconds; earlier == 2*s.CheckIntervalSeconds && 3*checks > maxChecksPerSecond*earlier {
 		s.CheckIntervalSeconds = earlier
 	}
 	return s

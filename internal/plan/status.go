@@ -13,44 +13,44 @@ import (
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 )
 
-func (t *tally) planStatus(p *SitePlan, brake v1alpha1.Brake, r rollout, waiting []*Standing) {
-	count := func(passes func(*Standing) bool) int32 { return int32(len(t.filter(passes))) }
+func (sp *sitePlanner) planStatus(p *SitePlan, brake v1alpha1.Brake, r rollout, waiting []*NodeSummary) {
+	count := func(passes func(*NodeSummary) bool) int32 { return int32(len(sp.filter(passes))) }
 	status := &v1alpha1.SiteStatus{
-		ObservedGeneration: t.site.Generation,
-		Nodes:              count(func(*Standing) bool { return true }),
-		Managed:            count(func(n *Standing) bool { return n.Managed }),
-		Synced:             count(func(n *Standing) bool { return n.Synced }),
-		Reachable:          count(func(n *Standing) bool { return n.Reach == corev1.ConditionTrue }),
-		APIServer:          t.site.apiServer.URL,
-		APIServerSource:    t.site.apiServer.Source,
+		ObservedGeneration: sp.site.Generation,
+		Nodes:              count(func(*NodeSummary) bool { return true }),
+		Managed:            count(func(n *NodeSummary) bool { return n.Managed }),
+		Synced:             count(func(n *NodeSummary) bool { return n.Synced }),
+		Reachable:          count(func(n *NodeSummary) bool { return n.Reachability == corev1.ConditionTrue }),
+		APIServer:          sp.site.apiServer.URL,
+		APIServerSource:    sp.site.apiServer.Source,
 		Brake:              brake,
-		Conditions:         slices.Clone(t.Current.Status.Conditions),
+		Conditions:         slices.Clone(sp.Current.Status.Conditions),
 	}
 	if p.DaemonSet == nil && p.DeleteDaemonSet == nil {
-		r.image, _ = t.appliedImage()
+		r.image, _ = sp.appliedImage()
 	}
 	status.Image, status.ImageSource = r.image.ref.String(), r.image.source
 	p.Status = status
 
-	held := t.braking(brake)
-	ready, summary := t.readiness(held, status.Nodes)
-	t.setCondition(p, v1alpha1.ConditionReady, ready, summary)
-	for _, trouble := range []struct {
+	held := sp.braking(brake)
+	ready, summary := sp.readiness(held, status.Nodes)
+	sp.setCondition(p, v1alpha1.ConditionReady, ready, summary)
+	for _, failure := range []struct {
 		kind    v1alpha1.ConditionType
 		problem *problem
 	}{
 		{v1alpha1.ConditionBrakeEngaged, held},
-		{v1alpha1.ConditionOverlap, t.overlap()},
-		{v1alpha1.ConditionImageProblem, cmp.Or(r.held, t.imageProblem(r.image))},
-		{v1alpha1.ConditionVersionSkew, t.view.skew(r.image)},
-		{v1alpha1.ConditionProviderFailing, t.providerFailing()},
-		{v1alpha1.ConditionHandoverStalled, t.handoverStalled()},
+		{v1alpha1.ConditionOverlap, sp.overlap()},
+		{v1alpha1.ConditionImageProblem, cmp.Or(r.held, sp.imageProblem(r.image))},
+		{v1alpha1.ConditionVersionSkew, sp.snapshot.skew(r.image)},
+		{v1alpha1.ConditionProviderFailing, sp.providerFailing()},
+		{v1alpha1.ConditionHandoverStalled, sp.handoverStalled()},
 		{v1alpha1.ConditionNodesWaitingToMove, waitingToMove(waiting)},
 	} {
-		if trouble.problem == nil {
-			meta.RemoveStatusCondition(&status.Conditions, string(trouble.kind))
+		if failure.problem == nil {
+			meta.RemoveStatusCondition(&status.Conditions, string(failure.kind))
 		} else {
-			t.setCondition(p, trouble.kind, metav1.ConditionTrue, trouble.problem)
+			sp.setCondition(p, failure.kind, metav1.ConditionTrue, failure.problem)
 		}
 	}
 }
@@ -61,7 +61,7 @@ var routine = []v1alpha1.ConditionReason{
 	v1alpha1.ReasonPullPending, v1alpha1.ReasonUnproven,
 }
 
-func (t *tally) setCondition(p *SitePlan, kind v1alpha1.ConditionType, status metav1.ConditionStatus, what *problem) {
+func (sp *sitePlanner) setCondition(p *SitePlan, kind v1alpha1.ConditionType, status metav1.ConditionStatus, what *problem) {
 	message := fmt.Sprintf("%.2000s", what.message)
 	earlier := meta.FindStatusCondition(p.Status.Conditions, string(kind))
 	repeated := kind == v1alpha1.ConditionReady && what.reason == v1alpha1.ReasonHeld
@@ -70,19 +70,19 @@ func (t *tally) setCondition(p *SitePlan, kind v1alpha1.ConditionType, status me
 	}
 	meta.SetStatusCondition(&p.Status.Conditions, metav1.Condition{
 		Type: string(kind), Status: status, Reason: string(what.reason), Message: message,
-		ObservedGeneration: t.site.Generation, LastTransitionTime: metav1.NewTime(t.Now),
+		ObservedGeneration: sp.site.Generation, LastTransitionTime: metav1.NewTime(sp.Now),
 	})
 }
 
-func (t *tally) readiness(held *problem, nodes int32) (metav1.ConditionStatus, *problem) {
-	unserved := t.filter(func(n *Standing) bool { return n.Unserved })
-	notReady := t.view.notReady(t.site)
+func (sp *sitePlanner) readiness(held *problem, nodes int32) (metav1.ConditionStatus, *problem) {
+	unserved := sp.filter(func(n *NodeSummary) bool { return n.Unserved })
+	notReady := sp.snapshot.notReady(sp.site)
 	switch {
 	case held != nil:
 		return metav1.ConditionFalse, held
-	case notReady != nil && (t.site.enabled || t.site.matcher == nil):
+	case notReady != nil && (sp.site.enabled || sp.site.matcher == nil):
 		return metav1.ConditionFalse, notReady
-	case !t.site.enabled:
+	case !sp.site.enabled:
 		return metav1.ConditionTrue, &problem{v1alpha1.ReasonDisabled, "the managed kube-proxy is switched off"}
 	case len(unserved) > 0:
 		return metav1.ConditionFalse, &problem{v1alpha1.ReasonNodesUnserved, fmt.Sprintf(
@@ -93,25 +93,25 @@ func (t *tally) readiness(held *problem, nodes int32) (metav1.ConditionStatus, *
 	return metav1.ConditionTrue, &problem{v1alpha1.ReasonServed, "every node that is online has a working proxy"}
 }
 
-func (t *tally) braking(brake v1alpha1.Brake) *problem {
+func (sp *sitePlanner) braking(brake v1alpha1.Brake) *problem {
 	if brake.ID == "" {
 		return nil
 	}
 	cause := "they are no longer in a Site that runs one"
-	if t.site.DeletionTimestamp != nil {
+	if sp.site.DeletionTimestamp != nil {
 		cause = "the Site is being deleted"
-	} else if !t.site.enabled {
+	} else if !sp.site.enabled {
 		cause = "the managed kube-proxy is switched off"
 	}
 	return &problem{v1alpha1.ReasonHeld, fmt.Sprintf(
 		"%s would lose the only proxy, because %s. Revert the change, or release it: kubectl annotate --overwrite site %s %s=%s",
-		nodeCount(int(brake.Nodes)), cause, t.Name, api.AnnotationApprove, brake.ID)}
+		nodeCount(int(brake.Nodes)), cause, sp.Name, api.AnnotationApprove, brake.ID)}
 }
 
-func (t *tally) overlap() *problem {
+func (sp *sitePlanner) overlap() *problem {
 	var lost, winners []string
-	for _, n := range t.Nodes {
-		if n.RunnerUp == t.Name {
+	for _, n := range sp.Nodes {
+		if n.RunnerUp == sp.Name {
 			lost, winners = append(lost, n.Node), append(winners, n.Winner)
 		}
 	}
@@ -123,42 +123,42 @@ func (t *tally) overlap() *problem {
 		list(winners), nodeCount(len(lost)), list(lost))}
 }
 
-func (t *tally) imageProblem(inUse image) *problem {
-	if other := t.filter(func(n *Standing) bool { return n.Reason == api.ReasonSiteNotReady && !inUse.suits(n.Arch) }); len(other) > 0 {
+func (sp *sitePlanner) imageProblem(inUse image) *problem {
+	if other := sp.filter(func(n *NodeSummary) bool { return n.Reason == api.ReasonSiteNotReady && !inUse.suits(n.Arch) }); len(other) > 0 {
 		return &problem{v1alpha1.ReasonWrongArchitecture, fmt.Sprintf(
 			"%s is for %s only, which leaves out %s: set spec.kubeProxy.image to one for every architecture", inUse.ref, inUse.arch, names(other))}
 	}
-	if failing := t.filter(func(n *Standing) bool { return n.PullFails }); len(failing) > 0 {
+	if failing := sp.filter(func(n *NodeSummary) bool { return n.PullFails }); len(failing) > 0 {
 		return &problem{v1alpha1.ReasonPullFailed, fmt.Sprintf(
 			"%s cannot be pulled on %s: set spec.kubeProxy.imageRepository, image or imagePullSecrets", inUse.ref, names(failing))}
 	}
 	return nil
 }
 
-func (t *tally) providerFailing() *problem {
-	var troubles []string
-	for _, n := range t.filter(func(n *Standing) bool { return n.ProviderTrouble != "" }) {
-		troubles = append(troubles, n.ProviderTrouble)
+func (sp *sitePlanner) providerFailing() *problem {
+	var failures []string
+	for _, n := range sp.filter(func(n *NodeSummary) bool { return n.ProviderFailure != "" }) {
+		failures = append(failures, n.ProviderFailure)
 	}
-	if len(troubles) == 0 {
+	if len(failures) == 0 {
 		return nil
 	}
 	return &problem{v1alpha1.ReasonPodCannotStart, fmt.Sprintf(
-		"%s. Mooring starts no second proxy: mend that pod, or keep it off the node", list(troubles))}
+		"%s. Mooring starts no second proxy: mend that pod, or keep it off the node", list(failures))}
 }
 
-func (t *tally) handoverStalled() *problem {
-	nodes := t.filter(func(n *Standing) bool { return n.Reason == api.ReasonHandingOver })
+func (sp *sitePlanner) handoverStalled() *problem {
+	nodes := sp.filter(func(n *NodeSummary) bool { return n.Reason == api.ReasonHandingOver })
 	// A new leader's timers start at zero, and must not clear what the last one saw.
-	reported := meta.IsStatusConditionTrue(t.Current.Status.Conditions, string(v1alpha1.ConditionHandoverStalled))
-	if !slices.ContainsFunc(nodes, func(n *Standing) bool { return n.HandoverStalled || reported }) {
+	reported := meta.IsStatusConditionTrue(sp.Current.Status.Conditions, string(v1alpha1.ConditionHandoverStalled))
+	if !slices.ContainsFunc(nodes, func(n *NodeSummary) bool { return n.HandoverStalled || reported }) {
 		return nil
 	}
 	return &problem{v1alpha1.ReasonNotSynced, fmt.Sprintf(
 		"the proxy that should replace ours on %s is not seen working, so ours stays: read that proxy's log", names(nodes))}
 }
 
-func waitingToMove(nodes []*Standing) *problem {
+func waitingToMove(nodes []*NodeSummary) *problem {
 	if len(nodes) == 0 {
 		return nil
 	}

@@ -15,14 +15,14 @@ import (
 // The coordinator needs none of these answers; the CLI does.
 
 // ImageFor returns the image that a Site asks for, or zero if it can run no proxy.
-func (v *View) ImageFor(in *v1alpha1.Site) survey.Image {
-	s := v.resolveSite(&Site{Site: *in})
+func (snap *Snapshot) ImageFor(in *v1alpha1.Site) survey.Image {
+	s := snap.resolveSite(&Site{Site: *in})
 	if !s.enabled || s.image.source == "" {
 		return survey.Image{}
 	}
 	result := survey.Image{Name: s.image.ref.String(), Source: s.image.source}
 
-	direct, unmirrored := *v, *in
+	direct, unmirrored := *snap, *in
 	direct.Config.KubeProxy.ImageRepository, unmirrored.Spec.KubeProxy.ImageRepository = "", ""
 	if original, _ := direct.imageFor(&unmirrored); original.ref != s.image.ref {
 		result.CopyOf = original.ref.String()
@@ -32,10 +32,10 @@ func (v *View) ImageFor(in *v1alpha1.Site) survey.Image {
 
 // Marks returns what an uninstall removes from a node. It trusts the ownership
 // record no further than PlanNode does.
-func (v *View) Marks(node *Node) survey.Marks {
+func (snap *Snapshot) Marks(node *Node) survey.Marks {
 	d := newDraft(node)
-	maps.DeleteFunc(d.roles, func(key, _ string) bool { return v.roles.isProtected(strings.TrimPrefix(key, api.RolePrefix)) })
-	marks := survey.Marks{Condition: node.Reach.Status != ""}
+	maps.DeleteFunc(d.roles, func(key, _ string) bool { return snap.roles.isProtected(strings.TrimPrefix(key, api.RolePrefix)) })
+	marks := survey.Marks{Condition: node.Reachability.Status != ""}
 	for _, key := range slices.Sorted(maps.Keys(d.labels)) {
 		if d.roles[key] != "" || d.synced[key] != "" || key == api.LabelSite || key == api.LabelCloud || key == api.LabelKubeProxy {
 			marks.Labels = append(marks.Labels, key)

@@ -30,7 +30,7 @@ const namespace = api.DefaultNamespace
 
 type set = map[string]string
 
-// world applies plans to objects in memory, on a clock of its own.
+// world applies plans to objects in timers, on a clock of its own.
 type world struct {
 	t *testing.T
 	plan.Cluster
@@ -38,7 +38,7 @@ type world struct {
 
 	nodes      map[string]*corev1.Node
 	pods       []*plan.Pod
-	memory     map[string]plan.Memory
+	timers     map[string]plan.Timers
 	nodePlans  map[string]plan.NodePlan
 	sitePlans  map[string]plan.SitePlan
 	events     []plan.Event
@@ -48,7 +48,7 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	w := &world{
 		t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
-		nodes: map[string]*corev1.Node{}, memory: map[string]plan.Memory{},
+		nodes: map[string]*corev1.Node{}, memory: map[string]plan.Timers{},
 		nodePlans: map[string]plan.NodePlan{}, sitePlans: map[string]plan.SitePlan{},
 		Cluster: plan.Cluster{
 			Namespace: namespace, ServerVersion: version.MustParseGeneric("v1.34.3-eks-1234"),
@@ -147,7 +147,7 @@ func (w *world) wait(d time.Duration) int {
 // failOver forgets what only the leader knew, and returns how many writes the new one makes.
 func (w *world) failOver() int {
 	w.t.Helper()
-	clear(w.memory)
+	clear(w.timers)
 	return w.settle()
 }
 
@@ -166,35 +166,35 @@ func (w *world) settle() (writes int) {
 }
 
 func (w *world) pass() (writes int) {
-	view := plan.Resolve(w.Cluster)
-	planNode := func(name string, ruling plan.Ruling) plan.NodePlan {
+	snapshot := plan.Resolve(w.Cluster)
+	planNode := func(name string, permission plan.Permission) plan.NodePlan {
 		pods := slices.DeleteFunc(slices.Clone(w.pods), func(p *plan.Pod) bool { return p.Node != name })
-		p := view.PlanNode(plan.NodeInput{Node: plan.NodeFrom(w.nodes[name]), Pods: pods, Memory: w.memory[name], Ruling: ruling, Now: w.now})
-		w.memory[name], w.nodePlans[name] = p.Memory, p
+		p := snapshot.PlanNode(plan.NodeInput{Node: plan.NodeFrom(w.nodes[name]), Pods: pods, Timers: w.timers[name], Permission: permission, Now: w.now})
+		w.timers[name], w.nodePlans[name] = p.Timers, p
 		return p
 	}
-	tallies := map[string][]*plan.Standing{}
-	for _, name := range view.SiteNames() {
+	tallies := map[string][]*plan.NodeSummary{}
+	for _, name := range snapshot.SiteNames() {
 		tallies[name] = nil
 	}
 	for name := range w.nodes {
-		standing := planNode(name, 0).Standing
-		for _, site := range standing.Sites() {
-			tallies[site] = append(tallies[site], &standing)
+		summary := planNode(name, 0).Summary
+		for _, site := range summary.Sites() {
+			tallies[site] = append(tallies[site], &summary)
 		}
 	}
-	rulings := map[string]plan.Ruling{}
+	permissions := map[string]plan.Permission{}
 	for name, nodes := range tallies {
 		in := plan.SiteInput{Name: name, Nodes: nodes, PullChecks: w.pullChecks, Now: w.now}
 		if i := slices.IndexFunc(w.Sites, func(s *plan.Site) bool { return s.Name == name }); i >= 0 {
 			in.Current = w.Sites[i]
 		}
-		w.sitePlans[name] = view.PlanSite(in)
+		w.sitePlans[name] = snapshot.PlanSite(in)
 		writes += w.applySite(in, w.sitePlans[name])
-		maps.Copy(rulings, w.sitePlans[name].Rulings)
+		maps.Copy(permissions, w.sitePlans[name].Permissions)
 	}
 	for name, node := range w.nodes {
-		if p := planNode(name, rulings[name]); p.Blocked == "" && !p.Patch.Empty() {
+		if p := planNode(name, permissions[name]); p.Blocked == "" && !p.Patch.Empty() {
 			w.applyPatch(node, p)
 			writes++
 		}
@@ -217,7 +217,7 @@ func (w *world) applyPatch(node *corev1.Node, p plan.NodePlan) {
 
 func (w *world) applySite(in plan.SiteInput, p plan.SitePlan) (writes int) {
 	stored, want := w.daemonSet(in.Name), p.DaemonSet
-	if _, refused := w.Refusals[in.Name]; refused || want != nil && stored != nil && !plan.Differs(stored, want) {
+	if _, refused := w.DaemonSetErrors[in.Name]; refused || want != nil && stored != nil && !plan.Differs(stored, want) {
 		want = nil
 	}
 	if want != nil || p.DeleteDaemonSet != nil {

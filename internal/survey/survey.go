@@ -136,7 +136,7 @@ type Node struct {
 	Reach Reach
 	// Unserved is set if it should have a proxy and none is seen working; Doubled, if two run.
 	Unserved, Doubled bool
-	ProviderTrouble   string
+	ProviderFailure   string
 
 	// Stored is what the Node says. Outside the Sites it gives no reason.
 	Stored, Planned Placement

@@ -10,10 +10,10 @@ import (
 
 // Cluster is what a scrape reads, so that no gauge outlives its Site or node.
 type Cluster interface {
-	// View is nil until the caches are full.
-	View() *plan.View
-	// Standings and Sites are empty on a standby, so that sums over replicas are right.
-	Standings() []*plan.Standing
+	// Snapshot is nil until the caches are full.
+	Snapshot() *plan.Snapshot
+	// Summaries and Sites are empty on a standby, so that sums over replicas are right.
+	Summaries() []*plan.NodeSummary
 	Sites() []*plan.Site
 }
 
@@ -49,8 +49,8 @@ type series struct {
 }
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	view := c.cluster.View()
-	if view == nil {
+	snapshot := c.cluster.Snapshot()
+	if snapshot == nil {
 		return
 	}
 	sums := map[series]int{}
@@ -60,9 +60,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		sums[s] += amount
 	}
 
-	add(configValid, one(view.Config.Error == ""))
-	add(configWarnings, len(view.Config.Warnings))
-	add(paused, one(view.Config.Paused))
+	add(configValid, one(snapshot.Config.Error == ""))
+	add(configWarnings, len(snapshot.Config.Warnings))
+	add(paused, one(snapshot.Config.Paused))
 	for _, site := range c.cluster.Sites() {
 		add(unserved, 0, site.Name)
 		add(doublyServed, 0, site.Name)
@@ -71,15 +71,15 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			add(siteCondition, one(condition.Status == metav1.ConditionTrue), site.Name, condition.Type, condition.Reason)
 		}
 	}
-	for _, n := range c.cluster.Standings() {
+	for _, n := range c.cluster.Summaries() {
 		site := ""
-		if view.HasSite(n.Site) { // a kubelet can write any site label
+		if snapshot.HasSite(n.Site) { // a kubelet can write any site label
 			site = n.Site
 		}
 		add(nodes, 1, site, string(n.Reason))
 		add(unserved, one(n.Unserved), site)
 		add(doublyServed, one(n.Doubled), site)
-		if status := metav1.ConditionStatus(n.Reach); status != "" {
+		if status := metav1.ConditionStatus(n.Reachability); status != "" {
 			cause := n.Cause
 			// And any condition, which stands while its agent restarts.
 			if cause.Remedy() == "" || status != metav1.ConditionTrue && status != metav1.ConditionFalse && status != metav1.ConditionUnknown {

@@ -1,4 +1,4 @@
-// Package tracker keeps every node planned against one View, so that a Site is
+// Package tracker keeps every node planned against one Snapshot, so that a Site is
 // always judged on all of its nodes, and a Node's change costs one Node's work.
 // It does no I/O: it tells its Listener what needs writing.
 package tracker
@@ -11,7 +11,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/plan"
 )
 
-// Listener hears what there is to do. It must not call back into the Ledger.
+// Listener hears what there is to do. It must not call back into the Tracker.
 type Listener interface {
 	// NodePlanned follows each change to what a node's plan depends on.
 	NodePlanned(node *plan.Node, p *plan.NodePlan)
@@ -19,10 +19,10 @@ type Listener interface {
 	SiteChanged(name string)
 }
 
-// Ledger holds the Nodes and Pods. Until Start it only collects them.
-type Ledger struct {
+// Tracker holds the Nodes and Pods. Until Start it only collects them.
+type Tracker struct {
 	mu       sync.Mutex
-	view     *plan.View
+	snapshot *plan.Snapshot
 	listener Listener
 
 	nodes      map[string]*entry
@@ -32,236 +32,236 @@ type Ledger struct {
 }
 
 type entry struct {
-	node     *plan.Node
-	memory   plan.Memory
-	ruling   plan.Ruling
-	standing *plan.Standing // replaced, never changed, so that a Tally can share it
+	node       *plan.Node
+	timers     plan.Timers
+	permission plan.Permission
+	summary    *plan.NodeSummary // replaced, never changed, so that a SiteInput can share it
 	// outdated is set from our own write until the watch brings its result.
 	outdated bool
 }
 
-// New returns an empty Ledger.
-func New() *Ledger {
-	return &Ledger{
+// New returns an empty Tracker.
+func New() *Tracker {
+	return &Tracker{
 		nodes: map[string]*entry{}, pods: map[string][]*plan.Pod{},
 		pullChecks: map[string][]*plan.Pod{}, sites: map[string]map[*entry]struct{}{},
 	}
 }
 
 // Start plans every node, and from now on keeps doing so. The nodes' timers begin here.
-func (l *Ledger) Start(listener Listener) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.listener = listener
-	l.planAll()
+func (t *Tracker) Start(listener Listener) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.listener = listener
+	t.planAll()
 }
 
-// SetView plans every node again. Rulings were for the old View, and lapse.
-func (l *Ledger) SetView(view *plan.View) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.view = view
-	l.planAll()
+// SetSnapshot plans every node again. Permissions were for the old Snapshot, and lapse.
+func (t *Tracker) SetSnapshot(snapshot *plan.Snapshot) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.snapshot = snapshot
+	t.planAll()
 }
 
-// View returns the View that every node is planned against, or nil before the first.
-func (l *Ledger) View() *plan.View {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.view
+// Snapshot returns the Snapshot that every node is planned against, or nil before the first.
+func (t *Tracker) Snapshot() *plan.Snapshot {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.snapshot
 }
 
-func (l *Ledger) planning() bool { return l.listener != nil && l.view != nil }
+func (t *Tracker) planning() bool { return t.listener != nil && t.snapshot != nil }
 
-func (l *Ledger) planAll() {
-	if !l.planning() {
+func (t *Tracker) planAll() {
+	if !t.planning() {
 		return
 	}
-	for _, e := range l.nodes {
-		e.ruling = 0
-		l.update(e)
+	for _, e := range t.nodes {
+		e.permission = 0
+		t.update(e)
 	}
-	for _, name := range l.view.SiteNames() {
-		l.listener.SiteChanged(name)
+	for _, name := range t.snapshot.SiteNames() {
+		t.listener.SiteChanged(name)
 	}
-	for name := range l.sites {
-		l.listener.SiteChanged(name)
+	for name := range t.sites {
+		t.listener.SiteChanged(name)
 	}
-	for name := range l.pullChecks {
-		l.listener.SiteChanged(name)
+	for name := range t.pullChecks {
+		t.listener.SiteChanged(name)
 	}
 }
 
 // SetNode records a change. Either value may be nil.
-func (l *Ledger) SetNode(old, node *plan.Node) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (t *Tracker) SetNode(old, node *plan.Node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if old != nil && (node == nil || node.UID != old.UID) {
-		l.file(l.nodes[old.Name], nil)
-		delete(l.nodes, old.Name)
+		t.file(t.nodes[old.Name], nil)
+		delete(t.nodes, old.Name)
 	}
 	if node == nil {
 		return
 	}
-	e := l.nodes[node.Name]
+	e := t.nodes[node.Name]
 	if e == nil {
 		e = &entry{node: node}
-		l.nodes[node.Name] = e
+		t.nodes[node.Name] = e
 	}
 	e.outdated = e.outdated && e.node.ResourceVersion == node.ResourceVersion
 	e.node = node
-	l.update(e)
+	t.update(e)
 }
 
 // SetPod records a change. Either value may be nil; old is the very pointer that was given earlier.
-func (l *Ledger) SetPod(old, pod *plan.Pod) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (t *Tracker) SetPod(old, pod *plan.Pod) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if old != nil {
-		index, key := l.indexOf(old)
+		index, key := t.indexOf(old)
 		if index[key] = slices.DeleteFunc(index[key], func(p *plan.Pod) bool { return p == old }); len(index[key]) == 0 {
 			delete(index, key)
 		}
 	}
 	if pod != nil {
-		index, key := l.indexOf(pod)
+		index, key := t.indexOf(pod)
 		index[key] = append(index[key], pod)
 	}
 	for _, changed := range []*plan.Pod{old, pod} {
 		switch {
-		case changed == nil || !l.planning():
+		case changed == nil || !t.planning():
 		case changed.Kind == plan.PodPullCheck:
-			l.listener.SiteChanged(changed.Site)
-		case l.nodes[changed.Node] != nil:
-			l.update(l.nodes[changed.Node])
+			t.listener.SiteChanged(changed.Site)
+		case t.nodes[changed.Node] != nil:
+			t.update(t.nodes[changed.Node])
 		}
 	}
 }
 
-func (l *Ledger) indexOf(pod *plan.Pod) (map[string][]*plan.Pod, string) {
+func (t *Tracker) indexOf(pod *plan.Pod) (map[string][]*plan.Pod, string) {
 	if pod.Kind == plan.PodPullCheck {
-		return l.pullChecks, pod.Site
+		return t.pullChecks, pod.Site
 	}
-	return l.pods, pod.Node
+	return t.pods, pod.Node
 }
 
 // Plan returns a node with its plan as of now. The node is nil if it is gone,
 // or if it has been written to and the result is yet to be seen.
-func (l *Ledger) Plan(name string) (*plan.Node, plan.NodePlan) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	e := l.nodes[name]
+func (t *Tracker) Plan(name string) (*plan.Node, plan.NodePlan) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := t.nodes[name]
 	if e == nil || e.outdated {
 		return nil, plan.NodePlan{}
 	}
-	return e.node, l.plan(e)
+	return e.node, t.plan(e)
 }
 
 // Recheck plans a node again, because time has passed.
-func (l *Ledger) Recheck(name string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if e := l.nodes[name]; e != nil {
-		l.update(e)
+func (t *Tracker) Recheck(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e := t.nodes[name]; e != nil {
+		t.update(e)
 	}
 }
 
 // Wrote records that this version of a Node is history, so that nobody tries to patch it again.
-func (l *Ledger) Wrote(node *plan.Node) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if e := l.nodes[node.Name]; e != nil && e.node.ResourceVersion == node.ResourceVersion {
+func (t *Tracker) Wrote(node *plan.Node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e := t.nodes[node.Name]; e != nil && e.node.ResourceVersion == node.ResourceVersion {
 		e.outdated = true
 	}
 }
 
-func (l *Ledger) update(e *entry) {
-	if l.planning() {
-		l.listener.NodePlanned(e.node, new(l.plan(e)))
+func (t *Tracker) update(e *entry) {
+	if t.planning() {
+		t.listener.NodePlanned(e.node, new(t.plan(e)))
 	}
 }
 
-func (l *Ledger) plan(e *entry) plan.NodePlan {
-	input := plan.NodeInput{Node: e.node, Pods: l.pods[e.node.Name], Memory: e.memory, Ruling: e.ruling, Now: time.Now()}
-	p := l.view.PlanNode(input)
-	if e.ruling != 0 && (p.Standing.Request != e.standing.Request || p.Standing.Judge() != e.standing.Judge()) {
-		e.ruling, input.Ruling = 0, 0 // it answered another question
-		p = l.view.PlanNode(input)
+func (t *Tracker) plan(e *entry) plan.NodePlan {
+	input := plan.NodeInput{Node: e.node, Pods: t.pods[e.node.Name], Timers: e.timers, Permission: e.permission, Now: time.Now()}
+	p := t.snapshot.PlanNode(input)
+	if e.permission != 0 && (p.Summary.Disruption != e.summary.Disruption || p.Summary.DecidingSite() != e.summary.DecidingSite()) {
+		e.permission, input.Permission = 0, 0 // it answered another question
+		p = t.snapshot.PlanNode(input)
 	}
-	e.memory = p.Memory
-	if e.standing == nil || *e.standing != p.Standing {
-		l.file(e, new(p.Standing))
+	e.timers = p.Timers
+	if e.summary == nil || *e.summary != p.Summary {
+		t.file(e, new(p.Summary))
 	}
 	return p
 }
 
-// file moves an entry to the Sites of its new standing, and tells both old and new.
-func (l *Ledger) file(e *entry, standing *plan.Standing) {
-	if e.standing != nil {
-		for _, name := range e.standing.Sites() {
-			if delete(l.sites[name], e); len(l.sites[name]) == 0 {
-				delete(l.sites, name)
+// file moves an entry to the Sites of its new summary, and tells both old and new.
+func (t *Tracker) file(e *entry, summary *plan.NodeSummary) {
+	if e.summary != nil {
+		for _, name := range e.summary.Sites() {
+			if delete(t.sites[name], e); len(t.sites[name]) == 0 {
+				delete(t.sites, name)
 			}
-			l.listener.SiteChanged(name)
+			t.listener.SiteChanged(name)
 		}
 	}
-	if e.standing = standing; standing != nil {
-		for _, name := range standing.Sites() {
-			if l.sites[name] == nil {
-				l.sites[name] = map[*entry]struct{}{}
+	if e.summary = summary; summary != nil {
+		for _, name := range summary.Sites() {
+			if t.sites[name] == nil {
+				t.sites[name] = map[*entry]struct{}{}
 			}
-			l.sites[name][e] = struct{}{}
-			l.listener.SiteChanged(name)
+			t.sites[name][e] = struct{}{}
+			t.listener.SiteChanged(name)
 		}
 	}
 }
 
-// Tally returns the View, with a Site's nodes as they stand in it.
-func (l *Ledger) Tally(site string) (*plan.View, plan.SiteInput) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	input := plan.SiteInput{Name: site, PullChecks: slices.Clone(l.pullChecks[site]), Now: time.Now()}
-	for e := range l.sites[site] {
-		input.Nodes = append(input.Nodes, e.standing)
+// SiteInput returns the Snapshot, with a Site's nodes as they stand in it.
+func (t *Tracker) SiteInput(site string) (*plan.Snapshot, plan.SiteInput) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	input := plan.SiteInput{Name: site, PullChecks: slices.Clone(t.pullChecks[site]), Now: time.Now()}
+	for e := range t.sites[site] {
+		input.Nodes = append(input.Nodes, e.summary)
 	}
-	return l.view, input
+	return t.snapshot, input
 }
 
-// Rule hands a Site's rulings to the nodes that it judged, unless the View or the request has changed since.
-func (l *Ledger) Rule(view *plan.View, judged plan.SiteInput, rulings map[string]plan.Ruling) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if view != l.view {
+// Rule hands a Site's permissions to the nodes that it judged, unless the Snapshot or the disruption has changed since.
+func (t *Tracker) Permit(snapshot *plan.Snapshot, judged plan.SiteInput, permissions map[string]plan.Permission) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if snapshot != t.snapshot {
 		return
 	}
 	for _, asked := range judged.Nodes {
-		e := l.nodes[asked.Node]
-		if e == nil || asked.Judge() != judged.Name || e.standing.Judge() != judged.Name || e.standing.Request != asked.Request {
+		e := t.nodes[asked.Node]
+		if e == nil || asked.DecidingSite() != judged.Name || e.summary.DecidingSite() != judged.Name || e.summary.Disruption != asked.Disruption {
 			continue
 		}
-		if ruling := rulings[asked.Node]; ruling != e.ruling {
-			e.ruling = ruling
-			l.update(e)
+		if permission := permissions[asked.Node]; permission != e.permission {
+			e.permission = permission
+			t.update(e)
 		}
 	}
 }
 
-// Standings returns those of all nodes. Before Start there are none.
-func (l *Ledger) Standings() []*plan.Standing {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	all := make([]*plan.Standing, 0, len(l.nodes))
-	for _, e := range l.nodes {
-		if e.standing != nil {
-			all = append(all, e.standing)
+// Summaries returns those of all nodes. Before Start there are none.
+func (t *Tracker) Summaries() []*plan.NodeSummary {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	all := make([]*plan.NodeSummary, 0, len(t.nodes))
+	for _, e := range t.nodes {
+		if e.summary != nil {
+			all = append(all, e.summary)
 		}
 	}
 	return all
 }
 
 // Len returns the number of nodes.
-func (l *Ledger) Len() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.nodes)
+func (t *Tracker) Len() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.nodes)
 }

@@ -21,9 +21,9 @@ const (
 	startLimit = 2 * time.Minute
 )
 
-// Standing is what Sites need to know of a node. It is comparable, so that a
+// NodeSummary is what Sites need to know of a node. It is comparable, so that a
 // change to the Node that leaves it alone costs its Site nothing.
-type Standing struct {
+type NodeSummary struct {
 	Node string
 	// Site is the one that the node counts in: that of its proxy, or else Winner.
 	Site string
@@ -32,11 +32,11 @@ type Standing struct {
 	// Labelled is the value of its site label as it stands.
 	Labelled string
 
-	Reason  api.Reason
-	Request Request
-	// Requested is when the node first asked to leave.
-	Requested time.Time
-	Ruling    Ruling
+	Reason     api.Reason
+	Disruption Disruption
+	// PendingSince is when the node first asked to leave.
+	PendingSince time.Time
+	Permission   Permission
 
 	Arch    string
 	Offline bool
@@ -58,38 +58,38 @@ type Standing struct {
 	// Unserved is set on an online node of a Site that should have a proxy, and has none that is seen working.
 	Unserved bool
 	// Doubled is set if two proxies run.
-	Doubled bool
-	Reach   corev1.ConditionStatus
-	Cause   api.Cause
+	Doubled      bool
+	Reachability corev1.ConditionStatus
+	Cause        api.Cause
 	// HandoverStalled is set after handoverLimit of HandingOver.
 	HandoverStalled bool
-	// ProviderTrouble says why the foreign pod that should serve the node does not.
-	ProviderTrouble string
+	// ProviderFailure says why the foreign pod that should serve the node does not.
+	ProviderFailure string
 }
 
 // Sites returns the Sites whose plans depend on this node.
-func (s Standing) Sites() []string {
+func (s NodeSummary) Sites() []string {
 	names := []string{s.Site, s.Winner, s.RunnerUp, s.Labelled}
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
 }
 
-// Judge returns the Site that rules on the node's Request, or "" if it makes none.
-func (s Standing) Judge() string {
-	switch s.Request {
-	case RequestLeave:
+// DecidingSite returns the Site that rules on the node's Disruption, or "" if it makes none.
+func (s NodeSummary) DecidingSite() string {
+	switch s.Disruption {
+	case DisruptionRemove:
 		return s.Site
-	case RequestMove:
+	case DisruptionMove:
 		return s.Winner
 	}
 	return ""
 }
 
-func (p *NodePlan) planStanding(s *situation, place placement, matched []*site, ruling Ruling) {
+func (p *NodePlan) summarize(s *situation, place placement, matched []*site, permission Permission) {
 	node, current := s.node, s.node.currentFacts()
-	st := Standing{
-		Node: node.Name, Labelled: node.Labels.Get(api.LabelSite), Reason: place.reason, Request: place.request, Ruling: ruling,
-		Arch: node.Arch, Offline: node.Offline, Reach: p.Reach.Status, Cause: p.Reach.Cause,
+	st := NodeSummary{
+		Node: node.Name, Labelled: node.Labels.Get(api.LabelSite), Reason: place.reason, Disruption: place.disruption, Permission: permission,
+		Arch: node.Arch, Offline: node.Offline, Reachability: p.Reachability.Status, Cause: p.Reachability.Cause,
 	}
 	if len(matched) > 0 {
 		st.Winner = matched[0].Name
@@ -103,20 +103,20 @@ func (p *NodePlan) planStanding(s *situation, place placement, matched []*site, 
 		st.Site = st.Labelled
 		st.readProxy(current, s.pods)
 	}
-	st.Requested = since(&p.Memory.leaving, place.request == RequestLeave, s.now)
-	st.HandoverStalled = p.lasted(&p.Memory.handingOver, place.reason == api.ReasonHandingOver, handoverLimit, s.now)
+	st.PendingSince = since(&p.Timers.leaving, place.disruption == DisruptionRemove, s.now)
+	st.HandoverStalled = p.lasted(&p.Timers.handingOver, place.reason == api.ReasonHandingOver, handoverLimit, s.now)
 
 	works := s.proxyWorks(place)
 	excused := place.reason == api.ReasonNotLinux || place.reason == api.ReasonExcluded || place.reason == api.ReasonDisabled
 	st.Unserved = st.Site != "" && !node.Offline && !excused && !works
 	st.Doubled = current != nil && len(runningProxies(current)) > 1
 	if _, live := current.Foreign(facts.Live); !live && !node.Offline {
-		st.ProviderTrouble = p.providerTrouble(s)
+		st.ProviderFailure = p.providerFailure(s)
 	}
-	p.Standing = st
+	p.Summary = st
 }
 
-func (st *Standing) readProxy(current *facts.Facts, pods []*Pod) {
+func (st *NodeSummary) readProxy(current *facts.Facts, pods []*Pod) {
 	var running *Pod
 	hasPod := false
 	for _, pod := range pods {
@@ -130,7 +130,7 @@ func (st *Standing) readProxy(current *facts.Facts, pods []*Pod) {
 		if pod.Site == st.Site && !pod.Deleting {
 			st.PodRevision = pod.Revision
 		}
-		st.PullFails = st.PullFails || pod.Site == st.Site && pod.Trouble == TroublePull
+		st.PullFails = st.PullFails || pod.Site == st.Site && pod.Failure == FailurePull
 	}
 	st.ProxyRuns = running != nil
 
@@ -146,17 +146,17 @@ func (st *Standing) readProxy(current *facts.Facts, pods []*Pod) {
 	}
 }
 
-func (p *NodePlan) providerTrouble(s *situation) string {
+func (p *NodePlan) providerFailure(s *situation) string {
 	for _, pod := range s.pods {
 		if pod.Kind != PodDaemonSetProxy && pod.Kind != PodStaticProxy {
 			continue
 		}
-		trouble := pod.Trouble
-		if trouble == "" && pod.Phase == corev1.PodPending && p.recheck(pod.Created.Add(startLimit), s.now) {
-			trouble = TroubleNoStartUp
+		failure := pod.Failure
+		if failure == "" && pod.Phase == corev1.PodPending && p.recheck(pod.Created.Add(startLimit), s.now) {
+			failure = FailureNoStart
 		}
-		if trouble != "" {
-			return fmt.Sprintf("%s on %s %s", pod, s.node.Name, trouble)
+		if failure != "" {
+			return fmt.Sprintf("%s on %s %s", pod, s.node.Name, failure)
 		}
 	}
 	return ""

@@ -7,9 +7,9 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// Memory holds one node's timers. The caller keeps it between plans. It is not
+// Timers holds one node's timers. The caller keeps it between plans. It is not
 // stored, so every wait starts again on failover, which errs on the safe side.
-type Memory struct {
+type Timers struct {
 	foreignRunning bool
 	foreignGone    time.Time
 	handingOver    time.Time
@@ -28,25 +28,25 @@ func since(timer *time.Time, holds bool, now time.Time) time.Time {
 }
 
 // takeover returns when to stop waiting for a foreign proxy that went away, or zero.
-func (m *Memory) takeover(node *Node, delay time.Duration, now time.Time) time.Time {
+func (t *Timers) takeover(node *Node, delay time.Duration, now time.Time) time.Time {
 	// Facts of an earlier boot count here: what ran then may be about to start.
 	if _, running := node.facts.Foreign(facts.Live, facts.Starting); running {
-		m.foreignRunning, m.foreignGone = true, time.Time{}
+		t.foreignRunning, t.foreignGone = true, time.Time{}
 		return time.Time{}
 	}
 	if node.Reason == api.ReasonForeignProxy || node.Reason == api.ReasonWaiting {
-		m.foreignRunning = m.foreignGone.IsZero() // an earlier leader saw it
+		t.foreignRunning = t.foreignGone.IsZero() // an earlier leader saw it
 	}
 	current := node.currentFacts()
 	if current == nil || current.Proxies == nil {
 		return time.Time{}
 	}
 	_, stale := current.Foreign(facts.Stale)
-	wasHere := m.foreignRunning || stale || current.ForeignBeforeBoot ||
-		node.Reason == api.ReasonWaiting || now.Before(m.foreignGone.Add(delay))
-	m.foreignRunning = false
-	if since(&m.foreignGone, wasHere, now).IsZero() {
+	wasHere := t.foreignRunning || stale || current.ForeignBeforeBoot ||
+		node.Reason == api.ReasonWaiting || now.Before(t.foreignGone.Add(delay))
+	t.foreignRunning = false
+	if since(&t.foreignGone, wasHere, now).IsZero() {
 		return time.Time{}
 	}
-	return m.foreignGone.Add(delay)
+	return t.foreignGone.Add(delay)
 }

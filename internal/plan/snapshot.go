@@ -2,8 +2,8 @@
 // has no clock: what it knows, the time included, comes in as arguments.
 //
 // It works in three steps, so that one Node's change costs one Node's work:
-// Resolve turns what concerns all nodes into a View, View.PlanNode decides one
-// Node, and View.PlanSite decides one Site from the Standing of its nodes.
+// Resolve turns what concerns all nodes into a Snapshot, Snapshot.PlanNode decides one
+// Node, and Snapshot.PlanSite decides one Site from the NodeSummary of its nodes.
 package plan
 
 import (
@@ -34,12 +34,12 @@ type Cluster struct {
 	Addresses  Addresses
 	// ServerVersion is the API server's, or nil if it is unknown.
 	ServerVersion *version.Version
-	// Refusals holds, by Site, why the API server would not take its DaemonSet.
-	Refusals map[string]string
+	// DaemonSetErrors holds, by Site, why the API server would not take its DaemonSet.
+	DaemonSetErrors map[string]string
 }
 
-// View is a Cluster, resolved. It never changes, so it is safe to share.
-type View struct {
+// Snapshot is a Cluster, resolved. It never changes, so it is safe to share.
+type Snapshot struct {
 	Cluster
 
 	sites      map[string]*site
@@ -71,41 +71,41 @@ type problem struct {
 }
 
 // Resolve works out all that does not depend on any one Node.
-func Resolve(c Cluster) *View {
-	v := &View{
+func Resolve(c Cluster) *Snapshot {
+	snap := &Snapshot{
 		Cluster: c,
 		sites:   make(map[string]*site, len(c.Sites)),
 		ours:    map[string]*DaemonSet{},
 		roles:   compileRoles(c.Config),
 		sync:    compileSync(c.Config),
 	}
-	v.DaemonSets = slices.SortedFunc(slices.Values(c.DaemonSets), func(a, b *DaemonSet) int {
+	snap.DaemonSets = slices.SortedFunc(slices.Values(c.DaemonSets), func(a, b *DaemonSet) int {
 		return cmp.Compare(a.String(), b.String())
 	})
-	for _, ds := range v.DaemonSets {
+	for _, ds := range snap.DaemonSets {
 		switch {
 		case ds.Site != "":
-			v.ours[ds.Site] = ds
+			snap.ours[ds.Site] = ds
 		case ds.Runs == ProgramKubeProxy:
-			v.foreign = append(v.foreign, ds)
+			snap.foreign = append(snap.foreign, ds)
 		}
 	}
-	v.apiServers = v.findAPIServers()
+	snap.apiServers = snap.findAPIServers()
 	for _, s := range c.Sites {
-		resolved := v.resolveSite(s)
-		v.sites[s.Name] = resolved
-		v.ranked = append(v.ranked, resolved)
+		resolved := snap.resolveSite(s)
+		snap.sites[s.Name] = resolved
+		snap.ranked = append(snap.ranked, resolved)
 	}
-	slices.SortFunc(v.ranked, func(a, b *site) int { return v1alpha1.CompareRank(a.Site, b.Site) })
-	return v
+	slices.SortFunc(snap.ranked, func(a, b *site) int { return v1alpha1.CompareRank(a.Site, b.Site) })
+	return snap
 }
 
-func (v *View) resolveSite(in *Site) *site {
+func (snap *Snapshot) resolveSite(in *Site) *site {
 	proxy := in.Spec.KubeProxy
 	s := &site{
 		Site:    &in.Site,
-		enabled: (proxy.Enabled == nil || *proxy.Enabled) && !v.Settings.KubeProxyDisabled && v.Config.KubeProxy.Enabled,
-		mode:    cmp.Or(proxy.Mode, v.Config.KubeProxy.Mode),
+		enabled: (proxy.Enabled == nil || *proxy.Enabled) && !snap.Settings.KubeProxyDisabled && snap.Config.KubeProxy.Enabled,
+		mode:    cmp.Or(proxy.Mode, snap.Config.KubeProxy.Mode),
 	}
 	err := cmp.Or(in.Unreadable, checkName(in.Name))
 	if err == nil {
@@ -118,15 +118,15 @@ func (v *View) resolveSite(in *Site) *site {
 	if err != nil {
 		invalid = &problem{v1alpha1.ReasonInvalidSpec, err.Error()}
 	}
-	s.apiServer, noAddress = v.apiServerFor(&in.Site)
-	s.image, noImage = v.imageFor(&in.Site)
-	s.problem = cmp.Or(invalid, noAddress, noImage, v.nameTaken(in.Name))
+	s.apiServer, noAddress = snap.apiServerFor(&in.Site)
+	s.image, noImage = snap.imageFor(&in.Site)
+	s.problem = cmp.Or(invalid, noAddress, noImage, snap.nameTaken(in.Name))
 	return s
 }
 
-func (v *View) nameTaken(site string) *problem {
-	for _, ds := range v.DaemonSets {
-		if ds.Site == "" && ds.Namespace == v.Namespace && ds.Name == api.DaemonSetName(site) {
+func (snap *Snapshot) nameTaken(site string) *problem {
+	for _, ds := range snap.DaemonSets {
+		if ds.Site == "" && ds.Namespace == snap.Namespace && ds.Name == api.DaemonSetName(site) {
 			return &problem{v1alpha1.ReasonNameTaken,
 				fmt.Sprintf("DaemonSet %s is not Mooring's, and is never adopted: delete it, or rename the Site", ds)}
 		}
@@ -135,17 +135,17 @@ func (v *View) nameTaken(site string) *problem {
 }
 
 // notReady returns why the Site's DaemonSet cannot be made, or nil.
-func (v *View) notReady(s *site) *problem {
-	if refusal, refused := v.Refusals[s.Name]; refused && s.problem == nil {
+func (snap *Snapshot) notReady(s *site) *problem {
+	if refusal, refused := snap.DaemonSetErrors[s.Name]; refused && s.problem == nil {
 		return &problem{v1alpha1.ReasonDaemonSetRefused, refusal}
 	}
 	return s.problem
 }
 
 // match returns the Sites that ask for a node, the winner first.
-func (v *View) match(node *Node, seen labels.Labels) []*site {
+func (snap *Snapshot) match(node *Node, seen labels.Labels) []*site {
 	var matched []*site
-	for _, s := range v.ranked {
+	for _, s := range snap.ranked {
 		if s.DeletionTimestamp == nil && s.matches(node, seen) {
 			matched = append(matched, s)
 		}
@@ -161,22 +161,22 @@ func (s *site) matches(node *Node, seen labels.Labels) bool {
 	return s.matcher.Matches(seen, node.InternalIPs)
 }
 
-func (v *View) paused(site string) bool {
-	s := v.sites[site]
-	return v.Config.Paused || s != nil && isPaused(s.Annotations)
+func (snap *Snapshot) paused(site string) bool {
+	s := snap.sites[site]
+	return snap.Config.Paused || s != nil && isPaused(s.Annotations)
 }
 
 // HasSite reports whether a Site of this name exists.
-func (v *View) HasSite(name string) bool { return v.sites[name] != nil }
+func (snap *Snapshot) HasSite(name string) bool { return snap.sites[name] != nil }
 
 // SiteNames returns the Sites, and those that are gone but left a DaemonSet.
-func (v *View) SiteNames() []string {
-	names := make([]string, 0, len(v.sites))
-	for name := range v.sites {
+func (snap *Snapshot) SiteNames() []string {
+	names := make([]string, 0, len(snap.sites))
+	for name := range snap.sites {
 		names = append(names, name)
 	}
-	for name := range v.ours {
-		if !v.HasSite(name) {
+	for name := range snap.ours {
+		if !snap.HasSite(name) {
 			names = append(names, name)
 		}
 	}
@@ -185,11 +185,11 @@ func (v *View) SiteNames() []string {
 }
 
 // ForeignProxies returns the kube-proxy DaemonSets that are not Mooring's.
-func (v *View) ForeignProxies() []*DaemonSet { return v.foreign }
+func (snap *Snapshot) ForeignProxies() []*DaemonSet { return snap.foreign }
 
-// Holds reports whether the View was resolved from this Site, which is nil if there is none.
-func (v *View) Holds(name string, current *Site) bool {
-	s := v.sites[name]
+// Holds reports whether the Snapshot was resolved from this Site, which is nil if there is none.
+func (snap *Snapshot) Holds(name string, current *Site) bool {
+	s := snap.sites[name]
 	if s == nil || current == nil {
 		return s == nil && current == nil
 	}
@@ -197,4 +197,4 @@ func (v *View) Holds(name string, current *Site) bool {
 }
 
 // DaemonSet returns Mooring's DaemonSet for a Site, or nil.
-func (v *View) DaemonSet(site string) *DaemonSet { return v.ours[site] }
+func (snap *Snapshot) DaemonSet(site string) *DaemonSet { return snap.ours[site] }
