@@ -13,10 +13,14 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/coordinator/internal/metrics"
+	"github.com/mooring-dev/mooring/internal/cluster"
 	"github.com/mooring-dev/mooring/internal/connect"
 	"github.com/mooring-dev/mooring/internal/imageref"
 	"github.com/mooring-dev/mooring/internal/plan"
@@ -55,7 +59,7 @@ type Options struct {
 type coordinator struct {
 	Options
 	conn     *connect.Connection
-	clients  clients
+	clients  cluster.Clients
 	fence    *fence
 	tracker  *tracker.Tracker
 	resolver *resolver
@@ -78,7 +82,7 @@ func Run(ctx context.Context, opts Options) error {
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 
-	c := &coordinator{Options: opts, fence: &fence{}, tracker: tracker.New()}
+	c := &coordinator{Options: opts, fence: &fence{}, tracker: tracker.New(clock.RealClock{})}
 	c.metrics = metrics.New(clusterReport{c.tracker, c})
 	var ready atomic.Pointer[resolver]
 	if opts.Listener != nil {
@@ -122,10 +126,16 @@ func (c *coordinator) connect(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	restConfig := c.conn.Config()
+	restConfig := c.restConfig()
 	restConfig.Wrap(c.fence.guard)
-	c.clients, err = newClients(restConfig, c.QPS)
+	c.clients, err = cluster.NewClients(restConfig, c.QPS)
 	return err
+}
+
+func (c *coordinator) restConfig() *rest.Config {
+	config := c.conn.Config()
+	config.UserAgent = api.CoordinatorName + "/" + version.String()
+	return config
 }
 
 // clusterReport gives the metrics what they read.
@@ -136,7 +146,7 @@ type clusterReport struct {
 
 func (r clusterReport) Sites() []*plan.Site {
 	if l := r.c.leader.Load(); l != nil {
-		return l.resolver.sites.List()
+		return l.resolver.Sites.List()
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/internal/cluster"
 )
 
 // A standby looks every retryPeriod, stretched by up to 2.2 for jitter. That puts
@@ -79,9 +80,9 @@ func (c *coordinator) newLock() (resourcelock.Interface, error) {
 		return nil, err
 	}
 	// A client of its own: renewals must not queue behind the rate limit, or hang past the deadline.
-	config := c.conn.Config()
+	config := c.restConfig()
 	config.Timeout = renewDeadline / 3
-	leases, err := newClients(config, 0)
+	leases, err := cluster.NewClients(config, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/coordinator/internal/faultproxy"
+	"github.com/mooring-dev/mooring/internal/cluster"
 	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
 )
@@ -54,9 +55,9 @@ func TestPollsRideOutAContraryAnswer(t *testing.T) {
 	})
 	expect.Must(t, err)
 	defer proxy.Close()
-	direct, err := newClients(server.Config, 0)
+	direct, err := cluster.NewClients(server.Config, 0)
 	expect.Must(t, err)
-	proxied, err := newClients(proxy.Config(""), 0)
+	proxied, err := cluster.NewClients(proxy.Config(""), 0)
 	expect.Must(t, err)
 
 	for _, cm := range [][3]string{{"kube-system", "kube-proxy", "old"}, {"kube-public", "cluster-info", "new"}} {
@@ -64,11 +65,11 @@ func TestPollsRideOutAContraryAnswer(t *testing.T) {
   data: {kubeconfig: "clusters: [{cluster: {server: 'https://%s.invalid'}}]"}}`, cm[0], cm[1], cm[2])))
 	}
 	var answering string
-	p := &poller{clients: proxied, sources: newSources(direct, api.DefaultNamespace), answers: func(_ context.Context, s state.APIServer) bool {
+	p := &poller{clients: proxied, sources: cluster.NewSources(direct, api.DefaultNamespace), answers: func(_ context.Context, s state.APIServer) bool {
 		return strings.Contains(answering, strings.TrimSuffix(s.Host(), ".invalid"))
 	}}
-	expect.Must(t, p.sources.kubeProxy.Load(t.Context()))
-	expect.Must(t, p.sources.clusterInfo.Load(t.Context()))
+	expect.Must(t, p.sources.KubeProxy.Load(t.Context()))
+	expect.Must(t, p.sources.ClusterInfo.Load(t.Context()))
 
 	for i, step := range []struct {
 		version, answering string

@@ -88,7 +88,7 @@ func (c *coordinator) lead(ctx context.Context) {
 
 // inheritDaemonSetErrors keeps a new leader from labelling nodes for a DaemonSet that the last one could not write.
 func (c *coordinator) inheritDaemonSetErrors() {
-	for _, site := range c.resolver.sites.List() {
+	for _, site := range c.resolver.Sites.List() {
 		ready := meta.FindStatusCondition(site.Status.Conditions, string(v1alpha1.ConditionReady))
 		if ready != nil && ready.Reason == string(v1alpha1.ReasonDaemonSetRefused) {
 			c.resolver.refuse(site.Name, ready.Message)
@@ -107,7 +107,7 @@ func (c *coordinator) catchUp(ctx context.Context) error {
 // confirm checks with the API server that the Snapshot's Sites and config are
 // current. A precondition guards the object written, but not the reason for writing.
 func (c *coordinator) confirm(ctx context.Context, snapshot *plan.Snapshot) error {
-	sites, err := c.clients.sites.List(ctx, metav1.ListOptions{})
+	sites, err := c.clients.Sites.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}

@@ -2,18 +2,14 @@ package coordinator
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/version"
-	apiversion "k8s.io/apimachinery/pkg/version"
 
 	"github.com/mooring-dev/mooring/api/state"
+	"github.com/mooring-dev/mooring/internal/cluster"
 	"github.com/mooring-dev/mooring/internal/plan"
 )
 
@@ -23,39 +19,26 @@ const (
 	confirmPolls = 3
 )
 
-var ciliumNodeConfigs = schema.GroupVersionResource{Group: "cilium.io", Version: "v2", Resource: "ciliumnodeconfigs"}
-
 // polled is what cannot be watched.
 type polled struct {
 	serverVersion *version.Version
 	// ciliumNodeConfigs are polled since their CRD may come and go.
 	ciliumNodeConfigs []plan.Cilium
-	// addressConflict is the pair of addresses for which kubeProxyIsStale was found out.
-	addressConflict  addressConflict
+	// conflict is the pair of addresses that kubeProxyIsStale refers to.
+	conflict         plan.AddressConflict
 	kubeProxyIsStale bool
 }
 
-// addressConflict is set when kube-proxy's ConfigMap and cluster-info disagree. The
-// first is the better source, but nothing updates it when the address changes.
-type addressConflict struct{ kubeProxy, clusterInfo state.APIServer }
-
-func conflictIn(a plan.Addresses) addressConflict {
-	if !a.Usable(a.KubeProxy) || !a.Usable(a.ClusterInfo) || a.KubeProxy.URL == a.ClusterInfo.URL {
-		return addressConflict{}
-	}
-	return addressConflict{a.KubeProxy, a.ClusterInfo}
-}
-
-func (p polled) addTo(cluster *plan.Cluster) {
-	cluster.ServerVersion = p.serverVersion
-	cluster.Cilium = append(cluster.Cilium, p.ciliumNodeConfigs...)
-	cluster.Addresses.KubeProxyIsStale = p.kubeProxyIsStale
+func (p polled) addTo(c *plan.Cluster) {
+	c.ServerVersion = p.serverVersion
+	c.Cilium = append(c.Cilium, p.ciliumNodeConfigs...)
+	c.Addresses.KubeProxyIsStale = p.kubeProxyIsStale
 }
 
 // poller remembers enough of earlier polls to ride out a contrary answer.
 type poller struct {
-	clients clients
-	sources *sources
+	clients cluster.Clients
+	sources *cluster.Sources
 	answers func(context.Context, state.APIServer) bool
 
 	last polled
@@ -66,9 +49,9 @@ type poller struct {
 func (p *poller) poll(ctx context.Context) (polled, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*pollPeriod)
 	defer cancel()
-	current, err := p.clients.serverVersion(ctx)
+	current, err := p.clients.Version(ctx)
 	if err != nil {
-		return polled{}, err
+		return polled{}, fmt.Errorf("cannot read the API server's version: %w", err)
 	}
 	// During an upgrade both versions answer, and kube-proxy must not be newer than either.
 	if p.newer++; p.last.serverVersion == nil || !p.last.serverVersion.LessThan(current) || p.newer >= confirmPolls {
@@ -76,8 +59,8 @@ func (p *poller) poll(ctx context.Context) (polled, error) {
 	}
 
 	var configs []plan.Cilium
-	if len(p.sources.cilium.List()) > 0 {
-		if configs, err = p.clients.ciliumNodeConfigs(ctx); err != nil {
+	if len(p.sources.Cilium.List()) > 0 {
+		if configs, err = p.clients.CiliumNodeConfigs(ctx); err != nil {
 			return polled{}, err
 		}
 	}
@@ -87,12 +70,12 @@ func (p *poller) poll(ctx context.Context) (polled, error) {
 }
 
 func (p *poller) resolveConflict(ctx context.Context) {
-	d := conflictIn(p.sources.addresses())
-	stale := d != addressConflict{} && !p.answers(ctx, d.kubeProxy) && (p.last.kubeProxyIsStale || p.answers(ctx, d.clusterInfo))
+	d := p.sources.Addresses().Conflict()
+	stale := d != plan.AddressConflict{} && !p.answers(ctx, d.KubeProxy) && (p.last.kubeProxyIsStale || p.answers(ctx, d.ClusterInfo))
 	switch {
-	case d != p.last.addressConflict:
-		inUse := slices.Contains(p.sources.published().APIServers, d.kubeProxy)
-		p.last.addressConflict, p.last.kubeProxyIsStale, p.contrary = d, stale && !inUse, 0
+	case d != p.last.conflict:
+		inUse := slices.Contains(p.sources.Published().APIServers, d.KubeProxy)
+		p.last.conflict, p.last.kubeProxyIsStale, p.contrary = d, stale && !inUse, 0
 	case stale == p.last.kubeProxyIsStale:
 		p.contrary = 0
 	case p.contrary+1 >= confirmPolls:
@@ -100,36 +83,4 @@ func (p *poller) resolveConflict(ctx context.Context) {
 	default:
 		p.contrary++
 	}
-}
-
-func (c clients) serverVersion(ctx context.Context) (*version.Version, error) {
-	var info apiversion.Info
-	body, err := c.Discovery().RESTClient().Get().AbsPath("/version").SetHeader("Accept", "application/json").DoRaw(ctx)
-	if err == nil {
-		err = json.Unmarshal(body, &info)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the API server's version: %w", err)
-	}
-	parsed, err := version.ParseGeneric(info.GitVersion)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the API server's version: %w", err)
-	}
-	return parsed, nil
-}
-
-func (c clients) ciliumNodeConfigs(ctx context.Context) ([]plan.Cilium, error) {
-	list, err := c.dynamic.Resource(ciliumNodeConfigs).List(ctx, metav1.ListOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("cannot read CiliumNodeConfigs: %w", err)
-	}
-	var configs []plan.Cilium
-	for i := range list.Items {
-		if config, sets := plan.CiliumFrom(&list.Items[i]); sets {
-			configs = append(configs, config)
-		}
-	}
-	return configs, nil
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/internal/cluster"
+	"github.com/mooring-dev/mooring/internal/informer"
 	"github.com/mooring-dev/mooring/internal/logging"
 	"github.com/mooring-dev/mooring/internal/plan"
 	"github.com/mooring-dev/mooring/internal/wake"
@@ -26,7 +28,7 @@ const (
 
 // resolver keeps the tracker supplied with Nodes, Pods and a current Snapshot, on a standby too.
 type resolver struct {
-	*sources
+	*cluster.Sources
 	c    *coordinator
 	pods *podWatches
 	// warm is closed once there is a Snapshot.
@@ -42,37 +44,37 @@ type resolver struct {
 
 func newResolver(c *coordinator) *resolver {
 	r := &resolver{
-		sources: newSources(c.clients, c.Namespace), c: c, flagLevel: c.LogLevel.Level(),
+		Sources: cluster.NewSources(c.clients, c.Namespace), c: c, flagLevel: c.LogLevel.Level(),
 		warm: make(chan struct{}), changed: wake.NewSignal(), pollNow: wake.NewSignal(), daemonSetErrors: map[string]string{},
 	}
-	r.pods = &podWatches{c: c, synced: r.changed.Raise, watches: map[podSet]podWatch{}}
+	r.pods = &podWatches{c: c, synced: r.changed.Raise, watches: map[cluster.PodSet]podWatch{}}
 
 	changed := func() {
 		r.pollNow.Raise()
 		r.changed.Raise()
 	}
-	onDifference(r.cilium, changed)
-	onDifference(r.kubeProxy, changed)
-	onDifference(r.clusterInfo, changed)
-	onDifference(r.clusterIPs, changed)
-	onDifference(r.endpoints, r.changed.Raise)
-	onDifference(r.daemonSets, r.changed.Raise)
-	onDifference(r.config, r.changed.Raise)
-	onDifference(r.state, r.changed.Raise)
-	r.sites.OnChange = func(old, site *plan.Site) {
+	onDifference(r.Cilium, changed)
+	onDifference(r.KubeProxy, changed)
+	onDifference(r.ClusterInfo, changed)
+	onDifference(r.ClusterIPs, changed)
+	onDifference(r.Endpoints, r.changed.Raise)
+	onDifference(r.DaemonSets, r.changed.Raise)
+	onDifference(r.Config, r.changed.Raise)
+	onDifference(r.State, r.changed.Raise)
+	r.Sites.OnChange = func(old, site *plan.Site) {
 		if old == nil || site == nil || !site.SameIntent(old) {
 			r.changed.Raise()
 		} else if l := c.leader.Load(); l != nil {
 			l.SiteChanged(site.Name)
 		}
 	}
-	r.nodes.OnChange = func(old, node *plan.Node) {
+	r.Nodes.OnChange = func(old, node *plan.Node) {
 		c.tracker.SetNode(old, node)
 		if l := c.leader.Load(); l != nil && (old == nil || node == nil) {
 			l.sizeChanged()
 		}
 	}
-	r.sites.OnSynced, r.nodes.OnSynced = r.changed.Raise, r.changed.Raise
+	r.Sites.OnSynced, r.Nodes.OnSynced = r.changed.Raise, r.changed.Raise
 	return r
 }
 
@@ -80,7 +82,7 @@ func (r *resolver) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer r.pods.running.Wait()
-	for _, s := range r.all() {
+	for _, s := range r.All() {
 		running.Go(func() { s.Run(ctx) })
 	}
 	running.Go(func() { r.keepPolling(ctx) })
@@ -92,7 +94,7 @@ func (r *resolver) run(ctx context.Context) {
 			return
 		case <-r.changed:
 		}
-		if snapshot := r.resolve(); snapshot != nil && r.pods.follow(ctx, podSets(snapshot)) {
+		if snapshot := r.resolve(); snapshot != nil && r.pods.follow(ctx, cluster.PodSets(snapshot)) {
 			start := time.Now()
 			r.adopt(snapshot)
 			announce()
@@ -103,27 +105,27 @@ func (r *resolver) run(ctx context.Context) {
 
 // resolve returns nil while anything is unread: what is not in a cache yet is not gone.
 func (r *resolver) resolve() *plan.Snapshot {
-	if slices.ContainsFunc(r.all(), func(s source) bool { return !s.Synced() }) {
+	if slices.ContainsFunc(r.All(), func(s cluster.Source) bool { return !s.Synced() }) {
 		return nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	cluster := r.cluster(r.c.Settings)
-	if r.polled == nil || r.polled.addressConflict != conflictIn(cluster.Addresses) {
+	input := r.Cluster(r.c.Settings)
+	if r.polled == nil || r.polled.conflict != input.Addresses.Conflict() {
 		return nil
 	}
-	r.polled.addTo(&cluster)
-	cluster.Addresses.Own = r.c.conn.ConfiguredAddress()
-	maps.DeleteFunc(r.daemonSetErrors, func(site, _ string) bool { return r.sites.Get("", site) == nil })
-	cluster.DaemonSetErrors = maps.Clone(r.daemonSetErrors)
+	r.polled.addTo(&input)
+	input.Addresses.Own = r.c.conn.ConfiguredAddress()
+	maps.DeleteFunc(r.daemonSetErrors, func(site, _ string) bool { return r.Sites.Get("", site) == nil })
+	input.DaemonSetErrors = maps.Clone(r.daemonSetErrors)
 
 	// The leader's own last good config is the newest. A standby may have missed one.
-	lastGood := cluster.Published.LastGoodConfig
+	lastGood := input.Published.LastGoodConfig
 	if last := r.c.tracker.Snapshot(); last != nil && last.Config.Data != nil && (lastGood == nil || r.c.leader.Load() != nil) {
 		lastGood = last.Config.Data
 	}
-	cluster.Config = plan.ConfigFrom(r.config.Get(r.namespace, api.ConfigName), lastGood, r.c.Settings)
-	return plan.Resolve(cluster)
+	input.Config = plan.ConfigFrom(r.Config.Get(r.c.Namespace, api.ConfigName), lastGood, r.c.Settings)
+	return plan.Resolve(input)
 }
 
 func (r *resolver) adopt(snapshot *plan.Snapshot) {
@@ -140,9 +142,9 @@ func (r *resolver) adopt(snapshot *plan.Snapshot) {
 }
 
 func (r *resolver) keepPolling(ctx context.Context) {
-	p := &poller{clients: r.c.clients, sources: r.sources, answers: r.c.conn.Reachable}
+	p := &poller{clients: r.c.clients, sources: r.Sources, answers: r.c.conn.Reachable}
 	for wait := time.Duration(0); r.pollNow.Wait(ctx, wait); {
-		if !r.cilium.Synced() || !r.state.Synced() {
+		if !r.Cilium.Synced() || !r.State.Synced() {
 			wait = resolvePause
 			continue
 		}
@@ -185,7 +187,7 @@ func (r *resolver) err() error {
 	r.mu.Lock()
 	problems := []error{r.pollErr}
 	r.mu.Unlock()
-	for _, s := range append(r.all(), r.pods.sources()...) {
+	for _, s := range append(r.All(), r.pods.sources()...) {
 		problems = append(problems, s.Err())
 	}
 	var cold error
@@ -193,4 +195,14 @@ func (r *resolver) err() error {
 		cold = errors.New("still reading the cluster")
 	}
 	return cmp.Or(errors.Join(problems...), cold)
+}
+
+// onDifference calls changed after the first sync, and after each change to a field that the informer keeps.
+func onDifference[T any](m *informer.Informer[T], changed func()) {
+	m.OnChange = func(old, current *T) {
+		if !reflect.DeepEqual(old, current) {
+			changed()
+		}
+	}
+	m.OnSynced = changed
 }

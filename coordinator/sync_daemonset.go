@@ -42,7 +42,7 @@ func (l *leader) syncDaemonSet(ctx context.Context, snapshot *plan.Snapshot, sit
 
 func (l *leader) applyDaemonSet(ctx context.Context, snapshot *plan.Snapshot, site string, want *appsv1.DaemonSet) (wrote bool, err error) {
 	client := l.clients.AppsV1().DaemonSets(l.Namespace)
-	cached := l.resolver.daemonSets.Get(want.Namespace, want.Name)
+	cached := l.resolver.DaemonSets.Get(want.Namespace, want.Name)
 	if cached == nil {
 		return true, l.metrics.Write(metrics.DaemonSet, func() error {
 			_, err := client.Create(ctx, want, metav1.CreateOptions{})

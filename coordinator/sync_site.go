@@ -21,7 +21,7 @@ import (
 // Each write comes back through a watch, which queues the Site again.
 func (l *leader) syncSite(ctx context.Context, name string) error {
 	snapshot, in := l.tracker.SiteInput(name)
-	site := l.resolver.sites.Get("", name)
+	site := l.resolver.Sites.Get("", name)
 	if !snapshot.Holds(name, site) || l.isOutdated(name, site) {
 		return nil
 	}
@@ -117,7 +117,7 @@ func patchSite[T any](ctx context.Context, l *leader, site *plan.Site, path stri
 	}
 	patch := slices.Concat([]byte("["), precondition, []byte(","), change, []byte("]"))
 	return ignoreNotFound(l.metrics.Write(metrics.Site, func() error {
-		written, err := l.clients.sites.Patch(ctx, site.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, subresource...)
+		written, err := l.clients.Sites.Patch(ctx, site.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, subresource...)
 		if err == nil && written.GetResourceVersion() != site.ResourceVersion {
 			l.outdatedSites.Store(site.Name, site.ResourceVersion)
 		}

@@ -21,13 +21,13 @@ func (l *leader) syncState(ctx context.Context, name string) error {
 	}
 	want := snapshot.PlanState(l.tracker.Len())
 	data := map[string]string{state.Key: want.Encode(), state.ConfigKey: snapshot.Config.Encode()}
-	stored := l.resolver.state.Get(l.Namespace, name)
+	stored := l.resolver.State.Get(l.Namespace, name)
 	if stored != nil && maps.Equal(stored.Data, data) || !l.state.MayWrite(name) {
 		return nil
 	}
 
 	client := l.clients.CoreV1().ConfigMaps(l.Namespace)
-	earlier := l.resolver.published()
+	earlier := l.resolver.Published()
 	if err := l.metrics.Write(metrics.State, func() (err error) {
 		if stored == nil {
 			meta := metav1.ObjectMeta{Name: name, Labels: map[string]string{api.LabelManagedBy: api.ManagedByCoordinator}}
@@ -41,7 +41,7 @@ func (l *leader) syncState(ctx context.Context, name string) error {
 	}
 
 	config := subject{apiVersion: "v1", kind: "ConfigMap", namespace: l.Namespace, name: api.ConfigName}
-	if cm := l.resolver.config.Get(l.Namespace, api.ConfigName); cm != nil {
+	if cm := l.resolver.Config.Get(l.Namespace, api.ConfigName); cm != nil {
 		config.uid = cm.UID
 	}
 	l.report(config, plan.ConfigEvents(earlier, want)...)

@@ -18,7 +18,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 func approveCommand(s *session) *cobra.Command {
@@ -28,7 +28,7 @@ func approveCommand(s *session) *cobra.Command {
 		Short: "Show what a Site's brake is holding, and release it",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
-			c, err := s.survey(ctx, survey.Proposal{})
+			c, err := s.survey(ctx, simulate.Proposal{})
 			if err != nil {
 				return err
 			}
@@ -78,7 +78,7 @@ type heldNode struct {
 	Evidence string `json:"evidence"`
 }
 
-func heldBy(c *survey.Cluster, site *survey.Site) (*approveReport, error) {
+func heldBy(c *simulate.Cluster, site *simulate.Site) (*approveReport, error) {
 	r := &approveReport{Site: site.Name, Nodes: []heldNode{}, Paused: site.Paused || c.Config.Paused, gaps: gaps{c.Unread}}
 	for _, n := range c.Nodes {
 		if n.Stored.Site == site.Name && n.Planned.Reason == api.ReasonHeld {

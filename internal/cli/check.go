@@ -17,7 +17,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/internal/cli/check"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 // The values of --from.
@@ -65,7 +65,7 @@ func (s *session) check(ctx context.Context, f checkFlags) error {
 	case f.timeout <= 0 || f.parallel < 1:
 		return errors.New("--timeout and --parallel must be above 0")
 	}
-	c, err := s.survey(ctx, survey.Proposal{})
+	c, err := s.survey(ctx, simulate.Proposal{})
 	if err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (s *session) check(ctx context.Context, f checkFlags) error {
 }
 
 // choose keeps the nodes that are named, and those of the Sites that are.
-func (f checkFlags) choose(c *survey.Cluster) error {
+func (f checkFlags) choose(c *simulate.Cluster) error {
 	for _, name := range f.nodes {
 		if c.Node(name) == nil {
 			return noSuchNode(c, name)
@@ -123,7 +123,7 @@ func (f checkFlags) choose(c *survey.Cluster) error {
 		}
 	}
 	all := len(f.nodes)+len(f.sites) == 0
-	c.Nodes = slices.DeleteFunc(c.Nodes, func(n survey.Node) bool {
+	c.Nodes = slices.DeleteFunc(c.Nodes, func(n simulate.Node) bool {
 		return !slices.Contains(f.nodes, n.Name) && (!n.Linux || !all && !slices.ContainsFunc(f.sites, n.In))
 	})
 	if len(c.Nodes) == 0 {
@@ -168,7 +168,7 @@ type checkedNode struct {
 	AgentCause api.Cause `json:"agentCause,omitempty"`
 }
 
-func (r *checkReport) add(n *survey.Node, result check.Result) {
+func (r *checkReport) add(n *simulate.Node, result check.Result) {
 	node := checkedNode{Result: result, Site: n.Stored.Site, advice: causeAdvice(result.Cause)}
 	node.Remedy = strings.Replace(node.Remedy, "explain NODE", "explain "+n.Name, 1)
 	switch result.Verdict {

@@ -16,7 +16,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 var nodeResource = corev1.SchemeGroupVersion.WithResource("nodes")
@@ -26,7 +26,7 @@ func explainCommand(s *session) *cobra.Command {
 		Use:   "explain NODE",
 		Short: "Say who proxies a node and why, and what to do next",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := s.survey(cmd.Context(), survey.Proposal{})
+			c, err := s.survey(cmd.Context(), simulate.Proposal{})
 			if err != nil {
 				return err
 			}
@@ -62,7 +62,7 @@ type explainReport struct {
 }
 
 type triedRow struct {
-	survey.Row
+	simulate.Row
 	Applies  bool   `json:"applies"`
 	Evidence string `json:"evidence,omitempty"`
 }
@@ -87,7 +87,7 @@ type termination struct {
 	Message  string `json:"message"`
 }
 
-func explain(c *survey.Cluster, n *survey.Node) *explainReport {
+func explain(c *simulate.Cluster, n *simulate.Node) *explainReport {
 	r := &explainReport{
 		nodeSummary: summarize(n), Facts: n.Facts, FactsError: n.FactsError, FactsAreCurrent: n.CurrentFacts != nil,
 		advice: reasonAdvice(n.Planned.Reason), LabelWarnings: orEmpty(n.Warnings), gaps: gaps{c.Unread},

@@ -10,7 +10,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 func nodesCommand(s *session) *cobra.Command {
@@ -28,7 +28,7 @@ func nodesCommand(s *session) *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("--selector: %w", err)
 			}
-			c, err := s.survey(cmd.Context(), survey.Proposal{})
+			c, err := s.survey(cmd.Context(), simulate.Proposal{})
 			if err != nil {
 				return err
 			}
@@ -59,14 +59,14 @@ type nodeSummary struct {
 	Offline bool     `json:"offline"`
 	Managed bool     `json:"managed"`
 	// Proxies is null when they are unknown.
-	Proxies      []facts.Proxy `json:"proxies"`
-	Reason       api.Reason    `json:"reason"`
-	StoredReason api.Reason    `json:"storedReason"`
-	Reachability survey.Reach  `json:"reachability,omitzero"`
-	Troubles     []trouble     `json:"troubles"`
+	Proxies      []facts.Proxy  `json:"proxies"`
+	Reason       api.Reason     `json:"reason"`
+	StoredReason api.Reason     `json:"storedReason"`
+	Reachability simulate.Reach `json:"reachability,omitzero"`
+	Troubles     []trouble      `json:"troubles"`
 }
 
-func summarize(n *survey.Node) nodeSummary {
+func summarize(n *simulate.Node) nodeSummary {
 	summary := nodeSummary{
 		Name: n.Name, Site: n.Stored.Site, Cloud: n.Labels[api.LabelCloud], Roles: rolesOf(n), Offline: n.Offline, Managed: n.Stored.Managed,
 		Reason: n.Planned.Reason, StoredReason: n.Stored.Reason, Reachability: n.Reach, Troubles: troublesOf(n),

@@ -13,7 +13,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 // pauseOwner marks a mooring-config that exists only to carry the pause.
@@ -37,7 +37,7 @@ func (s *session) pausing(paused bool, cmd *cobra.Command) *cobra.Command {
 		ctx := cmd.Context()
 		r := &pauseReport{Paused: paused, Sites: orEmpty(sites)}
 		// The survey only catches typos and other pauses. In an emergency, the right to patch is enough.
-		c, err := s.survey(ctx, survey.Proposal{})
+		c, err := s.survey(ctx, simulate.Proposal{})
 		if err != nil {
 			return err
 		}
@@ -108,7 +108,7 @@ type pauseReport struct {
 	SitesStillPaused   []string `json:"sitesStillPaused,omitempty"`
 }
 
-func (r *pauseReport) noteOtherPauses(c *survey.Cluster) {
+func (r *pauseReport) noteOtherPauses(c *simulate.Cluster) {
 	if len(r.Sites) > 0 {
 		r.ClusterStillPaused = c.Config.Paused
 		return

@@ -11,7 +11,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 func planCommand(s *session) *cobra.Command {
@@ -53,9 +53,9 @@ func planCommand(s *session) *cobra.Command {
 
 type planReport struct {
 	// Planned is false if too little could be read to plan with.
-	Planned bool          `json:"planned"`
-	Differs bool          `json:"differs"`
-	Config  survey.Config `json:"config"`
+	Planned bool            `json:"planned"`
+	Differs bool            `json:"differs"`
+	Config  simulate.Config `json:"config"`
 	// Sites and Nodes are those that change, and the Sites that would have a problem.
 	Sites []siteChange `json:"sites"`
 	Nodes []nodeChange `json:"nodes"`
@@ -63,10 +63,10 @@ type planReport struct {
 }
 
 type siteChange struct {
-	Name      string           `json:"name"`
-	Action    survey.Action    `json:"action,omitempty"`
-	Paused    bool             `json:"paused"`
-	DaemonSet survey.DaemonSet `json:"daemonSet,omitzero"`
+	Name      string             `json:"name"`
+	Action    simulate.Action    `json:"action,omitempty"`
+	Paused    bool               `json:"paused"`
+	DaemonSet simulate.DaemonSet `json:"daemonSet,omitzero"`
 	// The counts are those at the end.
 	Nodes    int32         `json:"nodes"`
 	Managed  int32         `json:"managed"`
@@ -81,10 +81,10 @@ type siteProblem struct {
 
 type nodeChange struct {
 	Name     string             `json:"name"`
-	From     survey.Placement   `json:"from"`
-	To       survey.Placement   `json:"to"`
+	From     simulate.Placement `json:"from"`
+	To       simulate.Placement `json:"to"`
 	Evidence string             `json:"evidence"`
-	Labels   []survey.Change    `json:"labels"`
+	Labels   []simulate.Change  `json:"labels"`
 	LiftGate bool               `json:"liftGate"`
 	Delayed  bool               `json:"delayed"`
 	Paused   bool               `json:"paused"`
@@ -93,7 +93,7 @@ type nodeChange struct {
 	reasonChanges bool
 }
 
-func changeOf(n *survey.Node) nodeChange {
+func changeOf(n *simulate.Node) nodeChange {
 	return nodeChange{
 		Name: n.Name, From: n.Stored, To: n.Planned, Evidence: n.Evidence, Labels: orEmpty(n.LabelChanges),
 		LiftGate: n.LiftGate, Delayed: n.Delayed, Paused: n.Paused && n.Changes(), Warnings: n.Warnings, reasonChanges: n.ReasonChanges(),
@@ -103,7 +103,7 @@ func changeOf(n *survey.Node) nodeChange {
 // passing are the conditions that only say that a new proxy has yet to sync, and the brake, which is reported apart.
 var passing = []v1alpha1.ConditionReason{v1alpha1.ReasonNodesUnserved, v1alpha1.ReasonUnproven, v1alpha1.ReasonHeld}
 
-func planOf(c *survey.Cluster) *planReport {
+func planOf(c *simulate.Cluster) *planReport {
 	r := &planReport{Planned: c.Planned, Config: c.Config, Sites: []siteChange{}, Nodes: []nodeChange{}, gaps: gaps{c.Unread}}
 	if !c.Planned {
 		return r
@@ -189,7 +189,7 @@ func (r *planReport) text(p *screen.Printer) {
 }
 
 func (site siteChange) print(p *screen.Printer) {
-	action := map[survey.Action]string{survey.Create: " (new)", survey.Update: " (changed)", survey.Delete: " (deleted)"}[site.Action]
+	action := map[simulate.Action]string{simulate.Create: " (new)", simulate.Update: " (changed)", simulate.Delete: " (deleted)"}[site.Action]
 	p.Linef("%s%s: %s, %s with the managed proxy", screen.Bold("Site "+site.Name), action, count(site.Nodes, "node"), site.Managed)
 	if ds := site.DaemonSet; ds.Action != "" {
 		p.Linef("  %s DaemonSet %s", strings.ToLower(string(ds.Action)), api.DaemonSetName(site.Name))

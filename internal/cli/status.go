@@ -14,7 +14,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 func statusCommand(s *session) *cobra.Command {
@@ -54,12 +54,12 @@ func statusCommand(s *session) *cobra.Command {
 type statusReport struct {
 	Healthy bool `json:"healthy"`
 	// Findings sum up why it is not.
-	Findings  []string      `json:"findings"`
-	Namespace string        `json:"namespace"`
-	Leader    leader        `json:"leader"`
-	Config    survey.Config `json:"config"`
-	Sites     []siteSummary `json:"sites"`
-	NodeCount int           `json:"nodeCount"`
+	Findings  []string        `json:"findings"`
+	Namespace string          `json:"namespace"`
+	Leader    leader          `json:"leader"`
+	Config    simulate.Config `json:"config"`
+	Sites     []siteSummary   `json:"sites"`
+	NodeCount int             `json:"nodeCount"`
 	// Nodes are those in trouble.
 	Nodes []nodeSummary `json:"nodesInTrouble"`
 	// Pending are the nodes and DaemonSets that the coordinator has yet to change.
@@ -106,7 +106,7 @@ func (s *session) awaitStatus(ctx context.Context, sites siteFlag, timeout time.
 }
 
 func (s *session) status(ctx context.Context, sites siteFlag) (*statusReport, error) {
-	c, err := s.survey(ctx, survey.Proposal{})
+	c, err := s.survey(ctx, simulate.Proposal{})
 	if err != nil {
 		return nil, err
 	}
@@ -220,10 +220,10 @@ func (r *statusReport) leaderText() screen.Text {
 	return screen.Doubt("unknown")
 }
 
-func configText(c survey.Config) screen.Text {
-	text := map[survey.ConfigSource]string{
-		survey.ConfigStored: "in effect", survey.ConfigDefaults: "the defaults",
-		survey.ConfigLastGood: "the last good one", survey.ConfigUnread: "unknown",
+func configText(c simulate.Config) screen.Text {
+	text := map[simulate.ConfigSource]string{
+		simulate.ConfigStored: "in effect", simulate.ConfigDefaults: "the defaults",
+		simulate.ConfigLastGood: "the last good one", simulate.ConfigUnread: "unknown",
 	}[c.Source]
 	if c.Paused {
 		text += "; all writes are paused"
@@ -231,7 +231,7 @@ func configText(c survey.Config) screen.Text {
 	switch {
 	case c.Error != "":
 		return screen.Bad("refused; using " + text)
-	case c.Paused || c.Source == survey.ConfigUnread:
+	case c.Paused || c.Source == simulate.ConfigUnread:
 		return screen.Doubt(text)
 	}
 	return screen.Plain(text)

@@ -13,10 +13,9 @@ import (
 	"k8s.io/client-go/metadata"
 
 	"github.com/mooring-dev/mooring/api/v1alpha1"
-	"github.com/mooring-dev/mooring/coordinator"
 	"github.com/mooring-dev/mooring/internal/cli/proposal"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 const (
@@ -26,13 +25,13 @@ const (
 	completionTimeout = 3 * time.Second
 )
 
-func (s *session) survey(ctx context.Context, proposed survey.Proposal) (*survey.Cluster, error) {
+func (s *session) survey(ctx context.Context, proposed simulate.Proposal) (*simulate.Cluster, error) {
 	config, err := s.restConfig()
 	if err != nil {
 		return nil, err
 	}
 	defer time.AfterFunc(slowRead, func() { s.progress.Linef("Reading the cluster at %s...", config.Host) }).Stop()
-	return coordinator.Survey(ctx, config, s.namespace, proposed)
+	return simulate.Run(ctx, config, s.namespace, proposed)
 }
 
 // gaps is the part of a report that says what it had to do without.
@@ -70,7 +69,7 @@ func (f *fileFlag) addTo(cmd *cobra.Command) {
 	_ = cmd.MarkFlagFilename("filename", proposal.Extensions...) // the flag exists
 }
 
-func (f fileFlag) read(s *session) (survey.Proposal, error) {
+func (f fileFlag) read(s *session) (simulate.Proposal, error) {
 	proposed, skipped, err := proposal.Read(f, s.streams.In)
 	if len(skipped) > 0 {
 		s.progress.Linef("Skipping what is neither a Site nor the config: %s.", few(skipped))
@@ -87,7 +86,7 @@ func (f *siteFlag) addTo(cmd *cobra.Command, s *session) {
 }
 
 // narrow drops the other Sites and their nodes.
-func (f siteFlag) narrow(c *survey.Cluster) error {
+func (f siteFlag) narrow(c *simulate.Cluster) error {
 	if len(f) == 0 {
 		return nil
 	}
@@ -96,12 +95,12 @@ func (f siteFlag) narrow(c *survey.Cluster) error {
 			return noSuchSite(c, name)
 		}
 	}
-	c.Sites = slices.DeleteFunc(c.Sites, func(site survey.Site) bool { return !slices.Contains(f, site.Name) })
-	c.Nodes = slices.DeleteFunc(c.Nodes, func(n survey.Node) bool { return !slices.ContainsFunc(f, n.In) })
+	c.Sites = slices.DeleteFunc(c.Sites, func(site simulate.Site) bool { return !slices.Contains(f, site.Name) })
+	c.Nodes = slices.DeleteFunc(c.Nodes, func(n simulate.Node) bool { return !slices.ContainsFunc(f, n.In) })
 	return nil
 }
 
-func noSuchSite(c *survey.Cluster, name string) error {
+func noSuchSite(c *simulate.Cluster, name string) error {
 	var names []string
 	for _, site := range c.Sites {
 		names = append(names, site.Name)
@@ -112,15 +111,15 @@ func noSuchSite(c *survey.Cluster, name string) error {
 	return absent(c, fmt.Errorf("there is no Site %q, only %s", name, few(names)))
 }
 
-func noSuchNode(c *survey.Cluster, name string) error {
+func noSuchNode(c *simulate.Cluster, name string) error {
 	if len(c.Nodes) > 0 {
-		c = &survey.Cluster{Planned: true} // the Nodes were read
+		c = &simulate.Cluster{Planned: true} // the Nodes were read
 	}
 	return absent(c, fmt.Errorf("there is no node %q; kubectl mooring nodes lists them", name))
 }
 
 // absent returns err, unless the object may only be missing from what could be read.
-func absent(c *survey.Cluster, err error) error {
+func absent(c *simulate.Cluster, err error) error {
 	if !c.Planned {
 		return fmt.Errorf("could not read: %s", strings.Join(c.Unread, "\n"))
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 // advice is what to do about a cause or a reason, and where to read more.
@@ -71,7 +71,7 @@ func (t trouble) title() string {
 }
 
 // troublesOf returns what is wrong with a node, the worst first.
-func troublesOf(n *survey.Node) []trouble {
+func troublesOf(n *simulate.Node) []trouble {
 	troubles := []trouble{}
 	site, reason := cmp.Or(n.Stored.Site, n.Planned.Site), n.Planned.Reason
 	add := func(t trouble) {

@@ -12,7 +12,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 // few names the first items, and counts the rest.
@@ -51,7 +51,7 @@ func orEmpty[T any](list []T) []T {
 	return list
 }
 
-func reachText(r survey.Reach) screen.Text {
+func reachText(r simulate.Reach) screen.Text {
 	switch r.Status {
 	case "":
 		return orDash("")
@@ -71,7 +71,7 @@ func reasonText(stored, planned api.Reason) screen.Text {
 	return orDash(planned)
 }
 
-func rolesOf(n *survey.Node) []string {
+func rolesOf(n *simulate.Node) []string {
 	roles := []string{}
 	for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
 		if role, isRole := strings.CutPrefix(key, api.RolePrefix); isRole {
@@ -109,7 +109,7 @@ func proxiedBy(proxies []facts.Proxy) string {
 	return cmp.Or(strings.Join(slices.Compact(running), ","), "none")
 }
 
-func changeLine(p *screen.Printer, c survey.Change) {
+func changeLine(p *screen.Printer, c simulate.Change) {
 	switch {
 	case c.From == nil:
 		p.Linef("  %s", screen.Good("+ "+c.Key+"="+*c.To))

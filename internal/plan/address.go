@@ -28,6 +28,18 @@ type Addresses struct {
 	ClusterIPs []netip.Addr
 }
 
+// AddressConflict holds the addresses in kube-proxy's ConfigMap and in cluster-info when they differ.
+// The first is the better source, but nothing updates it when the address changes.
+type AddressConflict struct{ KubeProxy, ClusterInfo state.APIServer }
+
+// Conflict returns the zero value if the two ConfigMaps agree, or if either is unusable.
+func (a Addresses) Conflict() AddressConflict {
+	if !a.usable(a.KubeProxy) || !a.usable(a.ClusterInfo) || a.KubeProxy.URL == a.ClusterInfo.URL {
+		return AddressConflict{}
+	}
+	return AddressConflict{a.KubeProxy, a.ClusterInfo}
+}
+
 // AddressFrom reads the kubeconfig in a ConfigMap, which may be nil. It returns
 // the zero value if that names no address.
 func AddressFrom(cm *corev1.ConfigMap, source state.Source) state.APIServer {
@@ -54,7 +66,7 @@ func AddressFrom(cm *corev1.ConfigMap, source state.Source) state.APIServer {
 func (snap *Snapshot) findAPIServers() []state.APIServer {
 	var found []state.APIServer
 	add := func(server state.APIServer) {
-		if snap.Addresses.Usable(server) && !slices.ContainsFunc(found, func(s state.APIServer) bool { return s.URL == server.URL }) {
+		if snap.Addresses.usable(server) && !slices.ContainsFunc(found, func(s state.APIServer) bool { return s.URL == server.URL }) {
 			found = append(found, server)
 		}
 	}
@@ -107,9 +119,9 @@ func (snap *Snapshot) apiServerFor(site *v1alpha1.Site) (state.APIServer, *probl
 	return server, nil
 }
 
-// Usable reports whether a node with no proxy could use the address. Loopback in
+// usable reports whether a node with no proxy could use the address. Loopback in
 // the config means a balancer on each node; anywhere else it is another machine's snapshot.
-func (a Addresses) Usable(server state.APIServer) bool {
+func (a Addresses) usable(server state.APIServer) bool {
 	return server.URL != "" && !a.inCluster(server) && (server.Source == state.SourceConfig || !isLoopback(server))
 }
 

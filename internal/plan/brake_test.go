@@ -2,6 +2,8 @@ package plan_test
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -178,6 +180,27 @@ func TestPauseStopsAllWrites(t *testing.T) {
 		w.node("new", set{"where": "a"})
 		if writes := w.settle() + w.wait(time.Hour); writes > 0 {
 			t.Errorf("%d writes with the %s paused", writes, name)
+		}
+	}
+}
+
+// A granted move may take a while to be written, and no second node may start meanwhile.
+func TestAGrantedMoveCountsBeforeItIsWritten(t *testing.T) {
+	w, _ := served(t, 3)
+	site := w.site("b", where("b"))
+	w.settle()
+	granted := func() (nodes []string) {
+		w.inform()
+		snapshot, in := w.tracker.SiteInput("b")
+		in.Current = site
+		permissions := snapshot.PlanSite(in).Permissions
+		w.tracker.Permit(snapshot, in, permissions)
+		return slices.Sorted(maps.Keys(permissions))
+	}
+	for _, name := range []string{"n2", "n0"} {
+		w.nodes[name].Labels["where"] = "b"
+		if got := granted(); !slices.Equal(got, []string{"n2"}) {
+			t.Errorf("with %s waiting, %v may move; want only n2", name, got)
 		}
 	}
 }

@@ -83,7 +83,7 @@ func when(condition bool, evidence string) string {
 }
 
 func (s *situation) notLinux() string {
-	return when(!s.node.linux(), "the node runs "+printable(s.node.OS))
+	return when(!s.node.Linux(), "the node runs "+printable(s.node.OS))
 }
 
 func (s *situation) excluded() string {

@@ -159,7 +159,7 @@ func TestTakeoverDelay(t *testing.T) {
 		"it cleans up":        func(_ *world, n *corev1.Node) { report(n, none) },
 		"it cleans up during a failover": func(w *world, n *corev1.Node) {
 			report(n, none)
-			clear(w.timers)
+			w.newLeader()
 		},
 		"the node reboots": func(w *world, n *corev1.Node) {
 			n.Status.NodeInfo.BootID = "next"
@@ -170,7 +170,7 @@ func TestTakeoverDelay(t *testing.T) {
 			n.Status.NodeInfo.BootID = "next"
 			w.wait(time.Hour)
 			report(n, facts.Facts{Proxies: []facts.Proxy{}, ForeignBeforeBoot: true})
-			clear(w.timers)
+			w.newLeader()
 		},
 		"it restarts first, which starts the wait again": func(w *world, n *corev1.Node) {
 			report(n, theirs(facts.Stale))
@@ -184,7 +184,7 @@ func TestTakeoverDelay(t *testing.T) {
 			report(n, none)
 			w.settle()
 			w.wait(110 * time.Second)
-			clear(w.timers)
+			w.newLeader()
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -37,7 +37,7 @@ func (p *NodePlan) planHealth(s *situation, place placement) {
 	agentRuns := !node.Offline && slices.ContainsFunc(s.pods, func(pod *Pod) bool { return pod.Kind == PodAgent && pod.Running })
 	agentIsGone := p.lasted(&p.Timers.agentGone, !agentRuns && node.Reachability.Status != "" && node.Reachability.Cause != api.CauseAgentNotRunning, agentGrace, s.now)
 	switch {
-	case !node.linux() || node.facts == nil && place.site == "" && node.Reachability.Status == "":
+	case !node.Linux() || node.facts == nil && place.site == "" && node.Reachability.Status == "":
 		p.Reachability = node.Reachability // Mooring may be here only for roles
 	case agentRuns:
 		p.Reachability = reachabilityOf(current)
@@ -47,7 +47,7 @@ func (p *NodePlan) planHealth(s *situation, place placement) {
 		p.Reachability = node.Reachability
 	}
 
-	p.Patch.LiftGate = node.gated() && s.proxyWorks(place) && apiAnswers(current)
+	p.Patch.LiftGate = node.Gated() && s.proxyWorks(place) && apiAnswers(current)
 	if p.Patch.LiftGate {
 		p.Events = append(p.Events, Event{Reason: string(api.CauseReachable), Message: "ClusterIPs work: lifting the taint " + api.TaintServicesNotReady})
 	}

@@ -58,12 +58,12 @@ func NodeFrom(n *corev1.Node) *Node {
 		Name: n.Name, UID: n.UID, ResourceVersion: n.ResourceVersion,
 		Labels:   labelsFrom(n.Labels),
 		Taints:   n.Spec.Taints,
-		OS:       shared(cmp.Or(n.Labels[corev1.LabelOSStable], n.Status.NodeInfo.OperatingSystem)),
-		Arch:     shared(cmp.Or(n.Labels[corev1.LabelArchStable], n.Status.NodeInfo.Architecture)),
+		OS:       intern(cmp.Or(n.Labels[corev1.LabelOSStable], n.Status.NodeInfo.OperatingSystem)),
+		Arch:     intern(cmp.Or(n.Labels[corev1.LabelArchStable], n.Status.NodeInfo.Architecture)),
 		BootID:   n.Status.NodeInfo.BootID,
-		Reason:   shared(api.Reason(n.Annotations[api.AnnotationReason])),
+		Reason:   intern(api.Reason(n.Annotations[api.AnnotationReason])),
 		Override: api.Override(n.Annotations[api.AnnotationOverride]),
-		Owned:    shared(n.Annotations[api.AnnotationOwnedLabels]),
+		Owned:    intern(n.Annotations[api.AnnotationOwnedLabels]),
 		Warnings: n.Annotations[api.AnnotationLabelWarnings],
 	}
 	node.IDProvider, _ = facts.ProviderFromID(n.Spec.ProviderID)
@@ -85,7 +85,7 @@ func NodeFrom(n *corev1.Node) *Node {
 		case corev1.NodeReady:
 			node.Offline = c.Status == corev1.ConditionUnknown
 		case api.ConditionClusterIPReachable:
-			node.Reachability = Reachability{shared(c.Status), shared(api.Cause(c.Reason)), shared(c.Message)}
+			node.Reachability = Reachability{intern(c.Status), intern(api.Cause(c.Reason)), intern(c.Message)}
 		}
 	}
 	return node
@@ -101,7 +101,7 @@ func (n *Node) readFacts(document string) {
 	}
 	n.ownFacts = ownFacts{sameOr(n.BootID, f.BootID), sameOr(string(n.UID), f.ManagedNodeUID), labelsFrom(f.Labels)}
 	f.BootID, f.ManagedNodeUID, f.Labels = "", "", nil
-	n.facts = sharedFacts(*f)
+	n.facts = internFacts(f)
 }
 
 // sameOr returns s, without a second copy if it equals kept.
@@ -112,8 +112,8 @@ func sameOr(kept, s string) string {
 	return s
 }
 
-// wholeFacts returns the facts as the node reported them, or nil.
-func (n *Node) wholeFacts() *facts.Facts {
+// Facts returns the facts as the node reported them, or nil.
+func (n *Node) Facts() *facts.Facts {
 	if n.facts == nil {
 		return nil
 	}
@@ -133,9 +133,10 @@ func (n *Node) currentFacts() *facts.Facts {
 	return n.facts
 }
 
-// linux gives a node that has not said what it is the benefit of the doubt.
-func (n *Node) linux() bool { return n.OS == "" || n.OS == "linux" }
+// Linux reports whether the node runs Linux. A node that has not reported its OS counts as Linux.
+func (n *Node) Linux() bool { return n.OS == "" || n.OS == "linux" }
 
-func (n *Node) gated() bool { return slices.ContainsFunc(n.Taints, isGate) }
+// Gated reports whether the node has the taint that keeps workloads off until its ClusterIPs work.
+func (n *Node) Gated() bool { return slices.ContainsFunc(n.Taints, isGate) }
 
 func isGate(t corev1.Taint) bool { return t.Key == api.TaintServicesNotReady }

@@ -68,13 +68,13 @@ var waitingFailures = map[string]Failure{
 // PodFrom keeps what the plan needs, or returns nil for a pod that is of no concern.
 func PodFrom(p *corev1.Pod, namespace string) *Pod {
 	pod := &Pod{
-		Namespace: shared(p.Namespace), Name: p.Name, UID: p.UID, Node: nodeOf(p),
-		Site: shared(p.Labels[api.LabelSite]), Revision: shared(p.Annotations[annotationRevision]),
-		Created: p.CreationTimestamp.Time, Phase: shared(p.Status.Phase), Failure: failureOf(p),
+		Namespace: intern(p.Namespace), Name: p.Name, UID: p.UID, Node: nodeOf(p),
+		Site: intern(p.Labels[api.LabelSite]), Revision: intern(p.Annotations[annotationRevision]),
+		Created: p.CreationTimestamp.Time, Phase: intern(p.Status.Phase), Failure: failureOf(p),
 	}
 	owner := metav1.GetControllerOfNoCopy(p)
 	if owner != nil && owner.Kind == "DaemonSet" {
-		pod.DaemonSet = shared(owner.UID)
+		pod.DaemonSet = intern(owner.UID)
 	}
 	_, static := p.Annotations[corev1.MirrorPodAnnotationKey]
 	app := p.Labels[api.LabelAppName]

@@ -188,7 +188,7 @@ func (p *NodePlan) write(d *draft, place placement) {
 		p.Events = append(p.Events, Event{
 			Warning: place.reason == api.ReasonHeld || place.reason == api.ReasonSiteNotReady,
 			Reason:  string(place.reason),
-			Message: shared(verb(node.Managed(), place.managed) + when(place.site != "", " in Site "+place.site) + ": " + p.Evidence),
+			Message: intern(verb(node.Managed(), place.managed) + when(place.site != "", " in Site "+place.site) + ": " + p.Evidence),
 		})
 	}
 }

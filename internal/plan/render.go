@@ -75,7 +75,7 @@ func (snap *Snapshot) render(s *site, img image, localTraffic []string) *appsv1.
 	template := corev1.PodTemplateSpec{
 		ObjectMeta: metav1.ObjectMeta{
 			Labels:      proxySelector(s.Name),
-			Annotations: map[string]string{annotationKubeconfig: sharedKubeconfig(s.apiServer)},
+			Annotations: map[string]string{annotationKubeconfig: s.kubeconfig},
 		},
 		Spec: corev1.PodSpec{
 			Containers:                    []corev1.Container{proxyContainer(s, img, localTraffic)},

@@ -47,8 +47,10 @@ type Snapshot struct {
 	ours       map[string]*DaemonSet // by Site
 	foreign    []*DaemonSet          // others' kube-proxy DaemonSets
 	apiServers []state.APIServer
-	roles      roleRules
-	sync       syncRules
+	// kubeconfigs holds one for each address, because encoding YAML costs more than the rest of a Site's plan.
+	kubeconfigs map[state.APIServer]string
+	roles       roleRules
+	sync        syncRules
 }
 
 // site is a Site, with its settings worked out.
@@ -56,10 +58,11 @@ type site struct {
 	*v1alpha1.Site
 	matcher *v1alpha1.Matcher // nil if the spec is invalid
 
-	enabled   bool
-	mode      v1alpha1.ProxyMode
-	image     image
-	apiServer state.APIServer
+	enabled    bool
+	mode       v1alpha1.ProxyMode
+	image      image
+	apiServer  state.APIServer
+	kubeconfig string
 	// problem is why no DaemonSet can be written down for it, if that is so.
 	problem *problem
 }
@@ -73,11 +76,12 @@ type problem struct {
 // Resolve works out all that does not depend on any one Node.
 func Resolve(c Cluster) *Snapshot {
 	snap := &Snapshot{
-		Cluster: c,
-		sites:   make(map[string]*site, len(c.Sites)),
-		ours:    map[string]*DaemonSet{},
-		roles:   compileRoles(c.Config),
-		sync:    compileSync(c.Config),
+		Cluster:     c,
+		sites:       make(map[string]*site, len(c.Sites)),
+		ours:        map[string]*DaemonSet{},
+		kubeconfigs: map[state.APIServer]string{},
+		roles:       compileRoles(c.Config),
+		sync:        compileSync(c.Config),
 	}
 	snap.DaemonSets = slices.SortedFunc(slices.Values(c.DaemonSets), func(a, b *DaemonSet) int {
 		return cmp.Compare(a.String(), b.String())
@@ -119,6 +123,10 @@ func (snap *Snapshot) resolveSite(in *Site) *site {
 		invalid = &problem{v1alpha1.ReasonInvalidSpec, err.Error()}
 	}
 	s.apiServer, noAddress = snap.apiServerFor(&in.Site)
+	if snap.kubeconfigs[s.apiServer] == "" {
+		snap.kubeconfigs[s.apiServer] = kubeconfig(s.apiServer)
+	}
+	s.kubeconfig = snap.kubeconfigs[s.apiServer]
 	s.image, noImage = snap.imageFor(&in.Site)
 	s.problem = cmp.Or(invalid, noAddress, noImage, snap.nameTaken(in.Name))
 	return s

@@ -3,8 +3,10 @@ package plan_test
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strconv"
 	"testing"
@@ -24,6 +26,7 @@ import (
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/plan"
+	"github.com/mooring-dev/mooring/internal/plan/tracker"
 )
 
 const namespace = api.DefaultNamespace
@@ -38,17 +41,29 @@ type world struct {
 
 	nodes      map[string]*corev1.Node
 	pods       []*plan.Pod
-	timers     map[string]plan.Timers
 	nodePlans  map[string]plan.NodePlan
 	sitePlans  map[string]plan.SitePlan
 	events     []plan.Event
 	pullChecks []*plan.Pod
+
+	leader
+}
+
+// leader is what a failover forgets.
+type leader struct {
+	tracker *tracker.Tracker
+	// The seen fields hold each input as the tracker last heard of it.
+	seenCluster string
+	seenNodes   map[string]*corev1.Node
+	seenPods    map[*plan.Pod]*plan.Pod
+	// dueNodes and dueSites hold when each next needs work.
+	dueNodes, dueSites map[string]time.Time
 }
 
 func newWorld(t *testing.T) *world {
 	w := &world{
 		t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
-		nodes: map[string]*corev1.Node{}, memory: map[string]plan.Timers{},
+		nodes:     map[string]*corev1.Node{},
 		nodePlans: map[string]plan.NodePlan{}, sitePlans: map[string]plan.SitePlan{},
 		Cluster: plan.Cluster{
 			Namespace: namespace, ServerVersion: version.MustParseGeneric("v1.34.3-eks-1234"),
@@ -56,6 +71,7 @@ func newWorld(t *testing.T) *world {
 		},
 	}
 	w.configure("")
+	w.newLeader()
 	return w
 }
 
@@ -147,16 +163,16 @@ func (w *world) wait(d time.Duration) int {
 // failOver forgets what only the leader knew, and returns how many writes the new one makes.
 func (w *world) failOver() int {
 	w.t.Helper()
-	clear(w.timers)
+	w.newLeader()
 	return w.settle()
 }
 
 // settle plans and applies until nothing changes, and returns the number of writes.
 func (w *world) settle() (writes int) {
 	w.t.Helper()
-	for range 10 {
-		wrote := w.pass()
-		if wrote == 0 {
+	for range 30 {
+		wrote, worked := w.pass()
+		if !worked {
 			return writes
 		}
 		writes += wrote
@@ -165,41 +181,107 @@ func (w *world) settle() (writes int) {
 	return 0
 }
 
-func (w *world) pass() (writes int) {
-	snapshot := plan.Resolve(w.Cluster)
-	planNode := func(name string, permission plan.Permission) plan.NodePlan {
-		pods := slices.DeleteFunc(slices.Clone(w.pods), func(p *plan.Pod) bool { return p.Node != name })
-		p := snapshot.PlanNode(plan.NodeInput{Node: plan.NodeFrom(w.nodes[name]), Pods: pods, Timers: w.timers[name], Permission: permission, Now: w.now})
-		w.timers[name], w.nodePlans[name] = p.Timers, p
-		return p
+func (w *world) newLeader() {
+	w.leader = leader{
+		tracker: tracker.New(w), seenNodes: map[string]*corev1.Node{}, seenPods: map[*plan.Pod]*plan.Pod{},
+		dueNodes: map[string]time.Time{}, dueSites: map[string]time.Time{},
 	}
-	tallies := map[string][]*plan.NodeSummary{}
-	for _, name := range snapshot.SiteNames() {
-		tallies[name] = nil
-	}
-	for name := range w.nodes {
-		summary := planNode(name, 0).Summary
-		for _, site := range summary.Sites() {
-			tallies[site] = append(tallies[site], &summary)
+}
+
+func (w *world) Now() time.Time                  { return w.now }
+func (w *world) Since(t time.Time) time.Duration { return w.now.Sub(t) }
+
+func (w *world) NodePlanned(node *plan.Node, _ *plan.NodePlan) { w.dueNodes[node.Name] = w.now }
+func (w *world) SiteChanged(name string)                       { w.dueSites[name] = w.now }
+
+// inform tells the tracker what has changed, as the informers would.
+func (w *world) inform() {
+	for name, seen := range w.seenNodes {
+		if w.nodes[name] == nil {
+			w.tracker.SetNode(plan.NodeFrom(seen), nil)
+			delete(w.seenNodes, name)
 		}
-	}
-	permissions := map[string]plan.Permission{}
-	for name, nodes := range tallies {
-		in := plan.SiteInput{Name: name, Nodes: nodes, PullChecks: w.pullChecks, Now: w.now}
-		if i := slices.IndexFunc(w.Sites, func(s *plan.Site) bool { return s.Name == name }); i >= 0 {
-			in.Current = w.Sites[i]
-		}
-		w.sitePlans[name] = snapshot.PlanSite(in)
-		writes += w.applySite(in, w.sitePlans[name])
-		maps.Copy(permissions, w.sitePlans[name].Permissions)
 	}
 	for name, node := range w.nodes {
-		if p := planNode(name, permissions[name]); p.Blocked == "" && !p.Patch.Empty() {
-			w.applyPatch(node, p)
+		if !reflect.DeepEqual(w.seenNodes[name], node) {
+			w.tracker.SetNode(nil, plan.NodeFrom(node))
+			w.seenNodes[name] = node.DeepCopy()
+		}
+	}
+	pods := slices.Concat(w.pods, w.pullChecks)
+	for pod, seen := range w.seenPods {
+		if !slices.Contains(pods, pod) {
+			w.tracker.SetPod(seen, nil)
+			delete(w.seenPods, pod)
+		}
+	}
+	for _, pod := range pods {
+		if seen := w.seenPods[pod]; seen == nil || *seen != *pod {
+			w.seenPods[pod] = new(*pod)
+			w.tracker.SetPod(seen, w.seenPods[pod])
+		}
+	}
+
+	cluster := fmt.Sprintf("%v %v %v %v %v %p", w.Settings, w.Config.Paused, w.Addresses, w.Cilium, w.DaemonSetErrors, w.Config.Data) + w.Published.Encode()
+	for _, ds := range w.DaemonSets {
+		cluster += fmt.Sprintf(" %p", ds)
+	}
+	for _, site := range w.Sites {
+		cluster += fmt.Sprint(site.UID, site.Generation, site.DeletionTimestamp, site.Annotations)
+	}
+	if first := w.seenCluster == ""; cluster != w.seenCluster {
+		w.seenCluster = cluster
+		w.tracker.SetSnapshot(plan.Resolve(w.Cluster))
+		if first {
+			w.tracker.Start(w)
+		}
+	}
+}
+
+// takeDue removes and returns the names whose time has come.
+func (w *world) takeDue(queue map[string]time.Time) []string {
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(queue)), func(name string) bool { return queue[name].After(w.now) })
+	for _, name := range names {
+		delete(queue, name)
+	}
+	return names
+}
+
+// pass works off the nodes and Sites that are due, and reports whether there were any.
+func (w *world) pass() (writes int, worked bool) {
+	w.inform()
+	for _, name := range w.takeDue(w.dueNodes) {
+		worked = true
+		node, p := w.tracker.Plan(name)
+		if node == nil {
+			continue
+		}
+		if w.nodePlans[name] = p; !p.RecheckAt.IsZero() {
+			w.dueNodes[name] = p.RecheckAt
+		}
+		if p.Blocked == "" && !p.Patch.Empty() {
+			w.applyPatch(w.nodes[name], p)
 			writes++
 		}
 	}
-	return writes
+	for _, name := range w.takeDue(w.dueSites) {
+		worked = true
+		w.inform()
+		snapshot, in := w.tracker.SiteInput(name)
+		if i := slices.IndexFunc(w.Sites, func(s *plan.Site) bool { return s.Name == name }); i >= 0 {
+			in.Current = w.Sites[i]
+		}
+		p := snapshot.PlanSite(in)
+		if w.sitePlans[name] = p; !p.RecheckAt.IsZero() {
+			w.dueSites[name] = p.RecheckAt
+		}
+		if wrote := w.applySite(in, p); wrote > 0 {
+			writes += wrote
+			w.SiteChanged(name)
+		}
+		w.tracker.Permit(snapshot, in, p.Permissions)
+	}
+	return writes, worked
 }
 
 func (w *world) applyPatch(node *corev1.Node, p plan.NodePlan) {
@@ -227,7 +309,7 @@ func (w *world) applySite(in plan.SiteInput, p plan.SitePlan) (writes int) {
 	if want != nil {
 		w.DaemonSets = append(w.DaemonSets, plan.DaemonSetFrom(want, namespace))
 	}
-	w.pullChecks = slices.DeleteFunc(slices.Clone(w.pullChecks), func(pod *plan.Pod) bool { return slices.Contains(p.DeletePods, pod) })
+	w.pullChecks = slices.DeleteFunc(slices.Clone(w.pullChecks), func(pod *plan.Pod) bool { return slices.Contains(p.DeletePods, w.seenPods[pod]) })
 	if p.CreatePullCheck != nil {
 		w.pullChecks = append(w.pullChecks, plan.PodFrom(p.CreatePullCheck, namespace))
 		writes++

@@ -8,7 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/util/workqueue"
 )
 
@@ -30,16 +32,14 @@ type Queue struct {
 	kind string
 	log  *slog.Logger
 
-	mu sync.Mutex
-	// rested holds when each name that wrote lately will have its whole burst back.
-	rested  map[string]time.Time
-	sweptAt time.Time
+	// limiters holds a *rate.Limiter for each name that wrote recently.
+	limiters *cache.Expiring
 }
 
 // NewQueue returns a queue of the names of one kind of thing. Run must follow.
 func NewQueue(kind string, log *slog.Logger) *Queue {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry)
-	return &Queue{TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueue(backoff), kind: kind, log: log, rested: map[string]time.Time{}}
+	return &Queue{TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueue(backoff), kind: kind, log: log, limiters: cache.NewExpiring()}
 }
 
 // Run works on names until ctx ends, and returns once every worker has stopped.
@@ -78,26 +78,18 @@ func (q *Queue) attempt(ctx context.Context, name string, handle func(context.Co
 	q.AddRateLimited(name)
 }
 
-// MayWrite takes one write from the name's share. If that is used up, it
-// reports false and queues the name for later, so that no worker waits for it.
+// MayWrite takes one token from the name's rate limiter. If there is none, it
+// reports false and requeues the name, so that no worker has to wait.
 func (q *Queue) MayWrite(name string) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	now := time.Now()
-	if now.Sub(q.sweptAt) > burst*interval {
-		kept := map[string]time.Time{} // a new map, since maps never shrink
-		for other, at := range q.rested {
-			if at.After(now) {
-				kept[other] = at
-			}
-		}
-		q.rested, q.sweptAt = kept, now
+	cached, _ := q.limiters.Get(name)
+	limiter, found := cached.(*rate.Limiter)
+	if !found {
+		limiter = rate.NewLimiter(rate.Every(interval), burst)
 	}
-	debt := max(0, q.rested[name].Sub(now)) + interval
-	if wait := debt - burst*interval; wait > 0 {
-		q.AddAfter(name, wait)
-		return false
+	q.limiters.Set(name, limiter, burst*interval) // by then it is as full as a new one
+	if limiter.Allow() {
+		return true
 	}
-	q.rested[name] = now.Add(debt)
-	return true
+	q.AddAfter(name, time.Duration((1-limiter.Tokens())*float64(interval)))
+	return false
 }

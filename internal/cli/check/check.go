@@ -15,7 +15,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/internal/probe"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 const (
@@ -68,13 +68,13 @@ type run struct {
 }
 
 type attempt struct {
-	node  *survey.Node
+	node  *simulate.Node
 	since time.Time
 }
 
 // Run checks the nodes. It removes what it made before it returns, even if ctx has ended.
-func Run(ctx context.Context, client kubernetes.Interface, nodes []survey.Node, opts Options) (err error) {
-	var waiting []*survey.Node
+func Run(ctx context.Context, client kubernetes.Interface, nodes []simulate.Node, opts Options) (err error) {
+	var waiting []*simulate.Node
 	for i := range nodes {
 		switch n := &nodes[i]; {
 		case !n.Linux:

@@ -12,18 +12,18 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/internal/probe"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 // hopeless are the reasons for a container to wait that a minute will not cure.
 var hopeless = []string{"ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
 
-func unchecked(n *survey.Node, why string) Result {
+func unchecked(n *simulate.Node, why string) Result {
 	return Result{Node: n.Name, Verdict: Unchecked, Detail: why}
 }
 
 // judgePod reports whether the pod, which is nil if it is gone, has had its say.
-func judgePod(n *survey.Node, pod *corev1.Pod, service *Service, overdue bool) (_ Result, final bool) {
+func judgePod(n *simulate.Node, pod *corev1.Pod, service *Service, overdue bool) (_ Result, final bool) {
 	if pod == nil {
 		return unchecked(n, "something deleted its pod"), true
 	}
@@ -44,7 +44,7 @@ func judgePod(n *survey.Node, pod *corev1.Pod, service *Service, overdue bool) (
 	return unchecked(n, "its kubelet did not report in time"), overdue
 }
 
-func judgeMessage(n *survey.Node, ended *corev1.ContainerStateTerminated, service *Service) Result {
+func judgeMessage(n *simulate.Node, ended *corev1.ContainerStateTerminated, service *Service) Result {
 	var report probe.Report
 	if json.Unmarshal([]byte(ended.Message), &report) != nil || len(report.NewService) == 0 || service != nil && len(report.Service) == 0 {
 		return unchecked(n, fmt.Sprintf("its pod ended with code %d and no report: %.300s", ended.ExitCode, strings.TrimSpace(ended.Message)))
@@ -87,7 +87,7 @@ func judgeMessage(n *survey.Node, ended *corev1.ContainerStateTerminated, servic
 }
 
 // freshCause explains why a node did not reach itself through the new Service.
-func freshCause(n *survey.Node, outcome probe.Outcome) api.Cause {
+func freshCause(n *simulate.Node, outcome probe.Outcome) api.Cause {
 	f := n.CurrentFacts
 	has := func(state facts.State) bool {
 		return f != nil && slices.ContainsFunc(f.Proxies, func(p facts.Proxy) bool { return p.State == state })

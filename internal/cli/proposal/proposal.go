@@ -21,7 +21,7 @@ import (
 	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/simulate"
 	"github.com/mooring-dev/mooring/internal/yamltext"
 )
 
@@ -30,21 +30,21 @@ var Extensions = []string{"yaml", "yml", "json"}
 
 // Read takes files, folders, and "-" for stdin. It also returns the objects
 // that it skipped because they are neither a Site nor the config.
-func Read(paths []string, stdin io.Reader) (proposal survey.Proposal, skipped []string, err error) {
+func Read(paths []string, stdin io.Reader) (proposal simulate.Proposal, skipped []string, err error) {
 	r := reader{origins: map[string]string{}}
 	for _, path := range paths {
 		files, err := listFiles(path)
 		if err != nil {
-			return survey.Proposal{}, nil, err
+			return simulate.Proposal{}, nil, err
 		}
 		before := len(r.origins)
 		for _, file := range files {
 			if err := r.readFile(file, stdin); err != nil {
-				return survey.Proposal{}, nil, fmt.Errorf("%s: %w", r.file, err)
+				return simulate.Proposal{}, nil, fmt.Errorf("%s: %w", r.file, err)
 			}
 		}
 		if len(r.origins) == before {
-			return survey.Proposal{}, nil, fmt.Errorf("%s holds no Site, no ConfigMap named %s, and no %s", displayName(path), api.ConfigName, config.Key)
+			return simulate.Proposal{}, nil, fmt.Errorf("%s holds no Site, no ConfigMap named %s, and no %s", displayName(path), api.ConfigName, config.Key)
 		}
 	}
 	return r.Proposal, r.skipped, nil
@@ -74,7 +74,7 @@ func listFiles(path string) ([]string, error) {
 }
 
 type reader struct {
-	survey.Proposal
+	simulate.Proposal
 	file string
 	// origins maps each object to the file that it came from, to detect duplicates.
 	origins map[string]string

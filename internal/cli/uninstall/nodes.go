@@ -14,29 +14,30 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/plan"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 // workers is how many Nodes are written at once.
 const workers = 16
 
-func marked(n *survey.Node) bool {
+func marked(n *simulate.Node) bool {
 	return len(n.Marks.Labels)+len(n.Marks.Annotations) > 0 || n.Marks.Condition || n.Gated
 }
 
 // hasRules reports whether the facts show our proxy, or what it has left.
-func hasRules(n *survey.Node) bool {
+func hasRules(n *simulate.Node) bool {
 	f := n.CurrentFacts
 	_, ours := f.Ours(facts.Live, facts.Starting, facts.Stale)
 	return ours || f != nil && len(f.ManagedDataplanes) > 0
 }
 
-func canClear(n *survey.Node) bool {
+func canClear(n *simulate.Node) bool {
 	return n.AgentRuns && !n.Offline && n.CurrentFacts != nil && n.CurrentFacts.Proxies != nil
 }
 
 // eachNode returns an action that reads the Nodes afresh, and writes to each.
-func (u *Uninstaller) eachNode(write func(context.Context, *survey.Node) error) func(context.Context) error {
+func (u *Uninstaller) eachNode(write func(context.Context, *simulate.Node) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		nodes, err := u.nodes(ctx)
 		if err != nil {
@@ -52,14 +53,14 @@ func (u *Uninstaller) eachNode(write func(context.Context, *survey.Node) error) 
 }
 
 // release takes the managed label off, which is the agent's word to clear our rules.
-func (u *Uninstaller) release(ctx context.Context, n *survey.Node) error {
+func (u *Uninstaller) release(ctx context.Context, n *simulate.Node) error {
 	if err := u.liftGate(ctx, n); err != nil || !n.Stored.Managed {
 		return err
 	}
-	return u.unmark(ctx, n, survey.Marks{Labels: []string{api.LabelKubeProxy}})
+	return u.unmark(ctx, n, plan.Marks{Labels: []string{api.LabelKubeProxy}})
 }
 
-func (u *Uninstaller) clean(ctx context.Context, n *survey.Node) error {
+func (u *Uninstaller) clean(ctx context.Context, n *simulate.Node) error {
 	if err := u.liftGate(ctx, n); err != nil {
 		return err
 	}
@@ -72,7 +73,7 @@ func (u *Uninstaller) clean(ctx context.Context, n *survey.Node) error {
 	return u.unmark(ctx, n, n.Marks)
 }
 
-func (u *Uninstaller) liftGate(ctx context.Context, n *survey.Node) error {
+func (u *Uninstaller) liftGate(ctx context.Context, n *simulate.Node) error {
 	if !n.Gated {
 		return nil
 	}
@@ -95,7 +96,7 @@ func (u *Uninstaller) liftGate(ctx context.Context, n *survey.Node) error {
 }
 
 // unmark removes labels and annotations in one patch, so that no label outlasts the record of it.
-func (u *Uninstaller) unmark(ctx context.Context, n *survey.Node, marks survey.Marks) error {
+func (u *Uninstaller) unmark(ctx context.Context, n *simulate.Node, marks plan.Marks) error {
 	if len(marks.Labels)+len(marks.Annotations) == 0 {
 		return nil
 	}

@@ -19,8 +19,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
-	"github.com/mooring-dev/mooring/coordinator"
-	"github.com/mooring-dev/mooring/internal/survey"
+	"github.com/mooring-dev/mooring/internal/plan"
+	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 // Uninstaller removes the Mooring of one namespace.
@@ -63,7 +63,7 @@ type Plan struct {
 // NodePlan is what is removed from one Node.
 type NodePlan struct {
 	Name string `json:"name"`
-	survey.Marks
+	plan.Marks
 	Gate bool `json:"gate,omitempty"`
 }
 
@@ -102,8 +102,8 @@ func (u *Uninstaller) Plan(ctx context.Context) (*Plan, error) {
 	return p, u.rehearse(ctx, p)
 }
 
-func (u *Uninstaller) nodes(ctx context.Context) ([]survey.Node, error) {
-	c, err := coordinator.Survey(ctx, u.config, u.namespace, survey.Proposal{})
+func (u *Uninstaller) nodes(ctx context.Context) ([]simulate.Node, error) {
+	c, err := simulate.Run(ctx, u.config, u.namespace, simulate.Proposal{})
 	if err != nil {
 		return nil, err
 	}

@@ -4,9 +4,11 @@
 package tracker
 
 import (
+	"maps"
 	"slices"
 	"sync"
-	"time"
+
+	"k8s.io/utils/clock"
 
 	"github.com/mooring-dev/mooring/internal/plan"
 )
@@ -21,6 +23,8 @@ type Listener interface {
 
 // Tracker holds the Nodes and Pods. Until Start it only collects them.
 type Tracker struct {
+	clock clock.PassiveClock
+
 	mu       sync.Mutex
 	snapshot *plan.Snapshot
 	listener Listener
@@ -41,8 +45,9 @@ type entry struct {
 }
 
 // New returns an empty Tracker.
-func New() *Tracker {
+func New(clock clock.PassiveClock) *Tracker {
 	return &Tracker{
+		clock: clock,
 		nodes: map[string]*entry{}, pods: map[string][]*plan.Pod{},
 		pullChecks: map[string][]*plan.Pod{}, sites: map[string]map[*entry]struct{}{},
 	}
@@ -81,15 +86,22 @@ func (t *Tracker) planAll() {
 		e.permission = 0
 		t.update(e)
 	}
-	for _, name := range t.snapshot.SiteNames() {
+	for _, name := range t.siteNames() {
 		t.listener.SiteChanged(name)
 	}
-	for name := range t.sites {
-		t.listener.SiteChanged(name)
-	}
-	for name := range t.pullChecks {
-		t.listener.SiteChanged(name)
-	}
+}
+
+// SiteNames returns every Site that may need work, including deleted ones that a DaemonSet, a node or a pod still names.
+func (t *Tracker) SiteNames() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.siteNames()
+}
+
+func (t *Tracker) siteNames() []string {
+	names := slices.Concat(t.snapshot.SiteNames(), slices.Collect(maps.Keys(t.sites)), slices.Collect(maps.Keys(t.pullChecks)))
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // SetNode records a change. Either value may be nil.
@@ -182,7 +194,7 @@ func (t *Tracker) update(e *entry) {
 }
 
 func (t *Tracker) plan(e *entry) plan.NodePlan {
-	input := plan.NodeInput{Node: e.node, Pods: t.pods[e.node.Name], Timers: e.timers, Permission: e.permission, Now: time.Now()}
+	input := plan.NodeInput{Node: e.node, Pods: t.pods[e.node.Name], Timers: e.timers, Permission: e.permission, Now: t.clock.Now()}
 	p := t.snapshot.PlanNode(input)
 	if e.permission != 0 && (p.Summary.Disruption != e.summary.Disruption || p.Summary.DecidingSite() != e.summary.DecidingSite()) {
 		e.permission, input.Permission = 0, 0 // it answered another question
@@ -220,7 +232,7 @@ func (t *Tracker) file(e *entry, summary *plan.NodeSummary) {
 func (t *Tracker) SiteInput(site string) (*plan.Snapshot, plan.SiteInput) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	input := plan.SiteInput{Name: site, PullChecks: slices.Clone(t.pullChecks[site]), Now: time.Now()}
+	input := plan.SiteInput{Name: site, PullChecks: slices.Clone(t.pullChecks[site]), Now: t.clock.Now()}
 	for e := range t.sites[site] {
 		input.Nodes = append(input.Nodes, e.summary)
 	}

@@ -8,19 +8,32 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
-	"github.com/mooring-dev/mooring/internal/survey"
 )
 
-// The coordinator needs none of these answers; the CLI does.
+// ImageChoice is the kube-proxy image that a Site asks for.
+type ImageChoice struct {
+	Name   string
+	Source state.Source
+	// CopyOf is the image that a mirror must hold under Name. It is empty if no mirror is used.
+	CopyOf string
+}
+
+// Marks are the keys on a Node that Mooring wrote, and so may remove.
+type Marks struct {
+	Labels      []string `json:"labels,omitempty"`
+	Annotations []string `json:"annotations,omitempty"`
+	Condition   bool     `json:"condition,omitempty"`
+}
 
 // ImageFor returns the image that a Site asks for, or zero if it can run no proxy.
-func (snap *Snapshot) ImageFor(in *v1alpha1.Site) survey.Image {
+func (snap *Snapshot) ImageFor(in *v1alpha1.Site) ImageChoice {
 	s := snap.resolveSite(&Site{Site: *in})
 	if !s.enabled || s.image.source == "" {
-		return survey.Image{}
+		return ImageChoice{}
 	}
-	result := survey.Image{Name: s.image.ref.String(), Source: s.image.source}
+	result := ImageChoice{Name: s.image.ref.String(), Source: s.image.source}
 
 	direct, unmirrored := *snap, *in
 	direct.Config.KubeProxy.ImageRepository, unmirrored.Spec.KubeProxy.ImageRepository = "", ""
@@ -30,12 +43,12 @@ func (snap *Snapshot) ImageFor(in *v1alpha1.Site) survey.Image {
 	return result
 }
 
-// Marks returns what an uninstall removes from a node. It trusts the ownership
-// record no further than PlanNode does.
-func (snap *Snapshot) Marks(node *Node) survey.Marks {
+// Marks returns what an uninstall removes from a node. Like PlanNode, it ignores
+// entries of the ownership record that a kubelet could have forged.
+func (snap *Snapshot) Marks(node *Node) Marks {
 	d := newDraft(node)
 	maps.DeleteFunc(d.roles, func(key, _ string) bool { return snap.roles.isProtected(strings.TrimPrefix(key, api.RolePrefix)) })
-	marks := survey.Marks{Condition: node.Reachability.Status != ""}
+	marks := Marks{Condition: node.Reachability.Status != ""}
 	for _, key := range slices.Sorted(maps.Keys(d.labels)) {
 		if d.roles[key] != "" || d.synced[key] != "" || key == api.LabelSite || key == api.LabelCloud || key == api.LabelKubeProxy {
 			marks.Labels = append(marks.Labels, key)
@@ -79,22 +92,6 @@ func (n *Node) Patched(p Patch) *Node {
 		next.Taints = slices.DeleteFunc(slices.Clone(n.Taints), isGate)
 	}
 	return &next
-}
-
-// Describe returns what can be said of a node with no plan.
-func (n *Node) Describe() survey.Node {
-	described := survey.Node{
-		Name: n.Name, UID: n.UID, Labels: n.Labels.Set(), Linux: n.linux(), Offline: n.Offline, Gated: n.gated(),
-		Facts:  n.wholeFacts(),
-		Stored: survey.Placement{Site: n.Labels.Get(api.LabelSite), Managed: n.Managed(), Reason: n.Reason},
-	}
-	if n.currentFacts() != nil {
-		described.CurrentFacts = described.Facts
-	}
-	if n.FactsError != nil {
-		described.FactsError = n.FactsError.Error()
-	}
-	return described
 }
 
 // Unpaused returns a copy of the Site with no pause, and whether it had one.

@@ -1,6 +1,4 @@
-// Package survey holds the question and the answer of coordinator.Survey: the
-// cluster as it is, beside what the coordinator's plan would make of it.
-package survey
+package simulate
 
 import (
 	"slices"
@@ -12,8 +10,8 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
-	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
+	"github.com/mooring-dev/mooring/internal/plan"
 )
 
 // Proposal is what to plan with in place of what is stored. The zero value changes nothing.
@@ -25,19 +23,19 @@ type Proposal struct {
 	Config *corev1.ConfigMap
 }
 
-// Cluster is the answer. Its plan is the one that applies once nothing is paused.
+// Cluster is the result of Run: the cluster as it is, and what the plan would make of it if nothing were paused.
 type Cluster struct {
 	// Unread says what could not be read, and why.
 	Unread []string
-	// Planned is false if too much is unread to plan with. Then nothing is said
-	// to change, and the reasons and statuses are the stored ones.
+	// Planned is false if an input of the plan could not be read. The result then
+	// shows no changes, and has the stored reasons and statuses.
 	Planned bool
 
 	Config Config
 	// Table is the decision table.
 	Table []Row
-	// DefaultImage is the proxy's in a Site with no settings.
-	DefaultImage Image
+	// DefaultImage is the kube-proxy image of a Site with no settings.
+	DefaultImage plan.ImageChoice
 	// Sites and Nodes are sorted by name.
 	Sites []Site
 	Nodes []Node
@@ -68,14 +66,6 @@ type Row struct {
 	Situation string     `json:"situation"`
 }
 
-// Image is a kube-proxy image.
-type Image struct {
-	Name   string
-	Source state.Source
-	// CopyOf is the image that a mirror must hold under Name, if Name is in one.
-	CopyOf string
-}
-
 // Site is a Site, or the DaemonSet that one has left behind.
 type Site struct {
 	Name string
@@ -90,8 +80,8 @@ type Site struct {
 	// Action is what the Proposal does to the Site.
 	Action    Action
 	DaemonSet DaemonSet
-	// Image is the one wanted. It is zero if the Site runs no proxy.
-	Image Image
+	// Image is the one that the Site asks for. It is zero if the Site runs no proxy.
+	Image plan.ImageChoice
 }
 
 // DaemonSet is what happens to a Site's DaemonSet.
@@ -124,7 +114,7 @@ type Node struct {
 	Labels         labels.Set
 	Linux, Offline bool
 	Gated          bool
-	// AgentRuns is false, too, if the pods are unread.
+	// AgentRuns is also false if the pods could not be listed.
 	AgentRuns bool
 
 	// Facts is nil if there are none, or if FactsError says why they are unreadable.
@@ -138,7 +128,7 @@ type Node struct {
 	Unserved, Doubled bool
 	ProviderFailure   string
 
-	// Stored is what the Node says. Outside the Sites it gives no reason.
+	// Stored is what the Node says. A node that is in no Site has no stored reason.
 	Stored, Planned Placement
 	// Row is the index in Cluster.Table of the row that wins, and Evidence says why it does.
 	Row      int
@@ -153,8 +143,8 @@ type Node struct {
 	Owned    map[string]string
 	Warnings []api.LabelWarning
 
-	// Marks are what Mooring has written on it.
-	Marks Marks
+	// Marks are the keys that Mooring has written on the Node.
+	Marks plan.Marks
 }
 
 // Placement is a node's Site, and who proxies it.
@@ -171,22 +161,15 @@ type Reach struct {
 	Message string                 `json:"message,omitempty"`
 }
 
-// Marks are the keys on a Node that are Mooring's to remove.
-type Marks struct {
-	Labels      []string `json:"labels,omitempty"`
-	Annotations []string `json:"annotations,omitempty"`
-	Condition   bool     `json:"condition,omitempty"`
-}
-
 // Changes reports whether the coordinator would write to the node.
 func (n *Node) Changes() bool { return len(n.LabelChanges) > 0 || n.LiftGate || n.ReasonChanges() }
 
-// ReasonChanges reports whether the stored reason gives way to another.
+// ReasonChanges reports whether the stored reason would be replaced.
 func (n *Node) ReasonChanges() bool {
 	return n.Planned.Reason != n.Stored.Reason && (n.Planned.Site != "" || n.Stored.Reason != "")
 }
 
-// In reports whether the node is in the Site, or bound for it.
+// In reports whether the node is in the Site, or would move to it.
 func (n *Node) In(site string) bool { return n.Stored.Site == site || n.Planned.Site == site }
 
 // Node returns the node of that name, or nil.

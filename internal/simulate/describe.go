@@ -1,4 +1,4 @@
-package coordinator
+package simulate
 
 import (
 	"cmp"
@@ -15,29 +15,34 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/plan"
-	"github.com/mooring-dev/mooring/internal/survey"
 )
 
-// describe rehearses the plan, and fills in the result.
-func (s *surveyor) describe(pods []*plan.Pod) {
-	nodes := slices.SortedFunc(slices.Values(s.nodes.List()), func(a, b *plan.Node) int { return cmp.Compare(a.Name, b.Name) })
-	r := newRehearsal(s.input, nodes, pods, s.now)
-	first, last := r.run()
+// describe runs the plan to its end, and fills in the result.
+func (s *simulation) describe(pods []*plan.Pod) {
+	nodes := slices.SortedFunc(slices.Values(s.Nodes.List()), func(a, b *plan.Node) int { return cmp.Compare(a.Name, b.Name) })
+	m := newModel(s.input, nodes, pods, s.now)
+	first, last := m.run()
 
 	for _, row := range plan.Table {
-		s.result.Table = append(s.result.Table, survey.Row{Reason: row.Reason, Situation: row.Situation})
+		s.result.Table = append(s.result.Table, Row{Reason: row.Reason, Situation: row.Situation})
 	}
 	s.result.DefaultImage = first.snapshot.ImageFor(&v1alpha1.Site{})
 
+	agentRuns := map[string]bool{}
+	for _, pod := range pods {
+		if pod.Kind == plan.PodAgent && pod.Running {
+			agentRuns[pod.Node] = true
+		}
+	}
 	outdated := map[string]int{}
 	for i, node := range nodes {
-		n, present := node.Describe(), &first.nodes[i]
-		n.AgentRuns = slices.ContainsFunc(r.pods[n.Name], func(p *plan.Pod) bool { return p.Kind == plan.PodAgent && p.Running })
+		n, present := describeNode(node), &first.nodes[i]
+		n.AgentRuns = agentRuns[n.Name]
 		n.Reach = s.reach(node, present.Reachability, n.AgentRuns)
 		n.Unserved, n.Doubled, n.ProviderFailure = present.Summary.Unserved, present.Summary.Doubled, present.Summary.ProviderFailure
 		n.Marks, n.Planned = first.snapshot.Marks(node), n.Stored
 		if s.result.Planned {
-			s.addOutcome(&n, r.nodes[i], &last.nodes[i])
+			s.addOutcome(&n, m.nodes[i], &last.nodes[i])
 		}
 		s.result.Nodes = append(s.result.Nodes, n)
 
@@ -50,7 +55,7 @@ func (s *surveyor) describe(pods []*plan.Pod) {
 	for _, name := range first.snapshot.SiteNames() {
 		site := s.siteResults[name]
 		site.Name, site.Outdated = name, outdated[name]
-		if planned := r.site(name); planned != nil && planned.DeletionTimestamp == nil {
+		if planned := m.site(name); planned != nil && planned.DeletionTimestamp == nil {
 			site.Image = first.snapshot.ImageFor(&planned.Site)
 		}
 		if s.result.Planned {
@@ -62,23 +67,39 @@ func (s *surveyor) describe(pods []*plan.Pod) {
 	}
 }
 
-// reach does not give a stopped agent the grace that the leader does: that
-// spares writes, and here would only pass an old verdict off as current.
-func (s *surveyor) reach(node *plan.Node, planned plan.Reachability, agentRuns bool) survey.Reach {
+// describeNode returns the fields that do not depend on a plan.
+func describeNode(node *plan.Node) Node {
+	n := Node{
+		Name: node.Name, UID: node.UID, Labels: node.Labels.Set(), Linux: node.Linux(), Offline: node.Offline, Gated: node.Gated(),
+		Facts:  node.Facts(),
+		Stored: Placement{Site: node.Labels.Get(api.LabelSite), Managed: node.Managed(), Reason: node.Reason},
+	}
+	if n.Facts != nil && n.Facts.BootID == node.BootID {
+		n.CurrentFacts = n.Facts
+	}
+	if node.FactsError != nil {
+		n.FactsError = node.FactsError.Error()
+	}
+	return n
+}
+
+// reach reports a stopped agent at once. The coordinator waits 30 s to save writes,
+// but here that would present an old result as current.
+func (s *simulation) reach(node *plan.Node, planned plan.Reachability, agentRuns bool) Reach {
 	switch {
 	case s.podsUnread:
 		planned = node.Reachability
 	case !agentRuns && planned.Status != "" && planned.Cause != api.CauseAgentNotRunning:
 		planned = plan.Reachability{Status: corev1.ConditionUnknown, Cause: api.CauseAgentNotRunning, Message: "The agent does not run on this node."}
 	}
-	return survey.Reach{
+	return Reach{
 		Status: metav1.ConditionStatus(planned.Status), Cause: planned.Cause,
 		Message: strings.TrimSuffix(planned.Message, " "+planned.Cause.Remedy()),
 	}
 }
 
-func (s *surveyor) addOutcome(n *survey.Node, final *plan.Node, p *plan.NodePlan) {
-	end := final.Describe()
+func (s *simulation) addOutcome(n *Node, final *plan.Node, p *plan.NodePlan) {
+	end := describeNode(final)
 	n.Planned = end.Stored
 	n.Planned.Reason = p.Summary.Reason
 	n.Row, n.Evidence, n.Owned, n.Warnings = p.Row, p.Evidence, p.Owned, p.Warnings
@@ -95,22 +116,22 @@ func statusOf(p plan.SitePlan) v1alpha1.SiteStatus {
 	return *p.Status
 }
 
-// needsUpdate overlooks what a webhook has added. The leader asks the server
-// instead, with a dry run that a reader may not make.
+// needsUpdate ignores fields that a webhook has added. The coordinator uses a
+// dry-run update instead, which a user with read-only access cannot make.
 func needsUpdate(stored, want *appsv1.DaemonSet) bool {
 	return !equality.Semantic.DeepDerivative(want.Spec, stored.Spec)
 }
 
-func compareDaemonSets(before, after *plan.DaemonSet, addressBefore, addressAfter string) survey.DaemonSet {
+func compareDaemonSets(before, after *plan.DaemonSet, addressBefore, addressAfter string) DaemonSet {
 	switch {
 	case before == after:
-		return survey.DaemonSet{}
+		return DaemonSet{}
 	case after == nil:
-		return survey.DaemonSet{Action: survey.Delete}
+		return DaemonSet{Action: Delete}
 	case before == nil:
-		return survey.DaemonSet{Action: survey.Create, Changes: compare(nil, outline(after.Stored, addressAfter))}
+		return DaemonSet{Action: Create, Changes: compare(nil, outline(after.Stored, addressAfter))}
 	}
-	return survey.DaemonSet{Action: survey.Update, Changes: compare(outline(before.Stored, addressBefore), outline(after.Stored, addressAfter))}
+	return DaemonSet{Action: Update, Changes: compare(outline(before.Stored, addressBefore), outline(after.Stored, addressAfter))}
 }
 
 // outline picks the settings of a proxy that an operator would want to see change.
@@ -127,7 +148,7 @@ func outline(ds *appsv1.DaemonSet, apiServer string) map[string]string {
 }
 
 // compare returns the differences, sorted by key.
-func compare(before, after map[string]string) []survey.Change {
+func compare(before, after map[string]string) []Change {
 	if maps.Equal(before, after) {
 		return nil
 	}
@@ -139,10 +160,10 @@ func compare(before, after map[string]string) []survey.Change {
 	}
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
 	slices.Sort(keys)
-	var changes []survey.Change
+	var changes []Change
 	for _, key := range slices.Compact(keys) {
 		if from, to := lookUp(before, key), lookUp(after, key); from == nil || to == nil || *from != *to {
-			changes = append(changes, survey.Change{Key: key, From: from, To: to})
+			changes = append(changes, Change{Key: key, From: from, To: to})
 		}
 	}
 	return changes

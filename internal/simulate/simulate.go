@@ -1,4 +1,6 @@
-package coordinator
+// Package simulate shows what the coordinator would do, without writing anything.
+// It reads the cluster once, and applies the coordinator's own plan to a copy in memory.
+package simulate
 
 import (
 	"context"
@@ -18,19 +20,18 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
+	"github.com/mooring-dev/mooring/internal/cluster"
 	"github.com/mooring-dev/mooring/internal/plan"
-	"github.com/mooring-dev/mooring/internal/survey"
 )
 
-// Survey reads the cluster once, with the caller's credentials, and works out
-// what a coordinator in the namespace would make of it. It writes nothing, and
-// fails only if the API server does not answer. It serves kubectl mooring.
-func Survey(ctx context.Context, config *rest.Config, namespace string, proposal survey.Proposal) (*survey.Cluster, error) {
-	c, err := newClients(config, 0)
+// Run reads the cluster with the caller's credentials, and predicts what a coordinator
+// in the namespace would do with the proposal. It fails only if the API server does not answer.
+func Run(ctx context.Context, config *rest.Config, namespace string, proposal Proposal) (*Cluster, error) {
+	c, err := cluster.NewClients(config, 0)
 	if err != nil {
 		return nil, err
 	}
-	s := &surveyor{clients: c, sources: newSources(c, namespace), now: time.Now(), failed: map[source]bool{}}
+	s := &simulation{clients: c, Sources: cluster.NewSources(c, namespace), namespace: namespace, now: time.Now(), failed: map[cluster.Source]bool{}}
 	if err := s.read(ctx); err != nil {
 		return nil, err
 	}
@@ -44,40 +45,41 @@ func Survey(ctx context.Context, config *rest.Config, namespace string, proposal
 	return &s.result, nil
 }
 
-// surveyor holds one Survey's work.
-type surveyor struct {
-	*sources
-	clients clients
-	now     time.Time
+// simulation holds the state of one Run.
+type simulation struct {
+	*cluster.Sources
+	clients   cluster.Clients
+	namespace string
+	now       time.Time
 
 	input  plan.Cluster
-	failed map[source]bool
-	// podsUnread is set if the pods in our own namespace are.
+	failed map[cluster.Source]bool
+	// podsUnread is set if the pods in Mooring's namespace could not be listed.
 	podsUnread bool
-	// siteResults is by name.
-	siteResults map[string]survey.Site
-	result      survey.Cluster
+	// siteResults is keyed by the Site's name.
+	siteResults map[string]Site
+	result      Cluster
 }
 
-func (s *surveyor) read(ctx context.Context) error {
-	serverVersion, err := s.clients.serverVersion(ctx)
+func (s *simulation) read(ctx context.Context) error {
+	serverVersion, err := s.clients.Version(ctx)
 	if err != nil {
-		return fmt.Errorf("the cluster does not answer: %w", errors.Unwrap(err))
+		return fmt.Errorf("the cluster does not answer: %w", err)
 	}
-	s.load(ctx, s.all())
-	s.result.Planned = !slices.ContainsFunc([]source{s.nodes, s.sites, s.daemonSets, s.config, s.state}, func(m source) bool { return s.failed[m] })
+	s.load(ctx, s.All())
+	s.result.Planned = !slices.ContainsFunc([]cluster.Source{s.Nodes, s.Sites, s.DaemonSets, s.Config, s.State}, func(m cluster.Source) bool { return s.failed[m] })
 
-	s.input = s.cluster(s.published().Settings)
+	s.input = s.Cluster(s.Published().Settings)
 	s.input.ServerVersion = serverVersion
 	if len(s.input.Cilium) > 0 {
-		configs, err := s.clients.ciliumNodeConfigs(ctx)
+		configs, err := s.clients.CiliumNodeConfigs(ctx)
 		s.input.Cilium = append(s.input.Cilium, configs...)
 		s.noteUnread(err)
 	}
 
-	// Which addresses answer is for the coordinator to say, from where it stands.
+	// Take the addresses from mooring-state, because this machine may reach different ones than the coordinator does.
 	addresses, published := &s.input.Addresses, s.input.Published.APIServers
-	addresses.KubeProxyIsStale = conflictIn(*addresses) != addressConflict{} && len(published) > 0
+	addresses.KubeProxyIsStale = addresses.Conflict() != plan.AddressConflict{} && len(published) > 0
 	for _, server := range published {
 		if server.Source == state.SourceCoordinator {
 			addresses.Own = server.URL
@@ -89,13 +91,13 @@ func (s *surveyor) read(ctx context.Context) error {
 	return nil
 }
 
-// load reads the sources side by side.
-func (s *surveyor) load(ctx context.Context, all []source) {
+// load reads the sources concurrently.
+func (s *simulation) load(ctx context.Context, all []cluster.Source) {
 	errs := make([]error, len(all))
 	var reading sync.WaitGroup
 	for i, m := range all {
 		reading.Go(func() {
-			if err := m.Load(ctx); !apierrors.IsNotFound(err) { // no CRD, no Sites
+			if err := m.Load(ctx); !apierrors.IsNotFound(err) { // without the CRD there are no Sites
 				errs[i] = err
 			}
 		})
@@ -107,24 +109,24 @@ func (s *surveyor) load(ctx context.Context, all []source) {
 	}
 }
 
-func (s *surveyor) noteUnread(err error) {
+func (s *simulation) noteUnread(err error) {
 	if apierrors.IsForbidden(err) {
-		err = errors.Unwrap(err) // the server's own words name the permission
+		err = errors.Unwrap(err) // the server's message names the missing permission
 	}
 	if err != nil && !slices.Contains(s.result.Unread, err.Error()) {
 		s.result.Unread = append(s.result.Unread, err.Error())
 	}
 }
 
-func (s *surveyor) readPods(ctx context.Context) []*plan.Pod {
-	var mirrors []source
+func (s *simulation) readPods(ctx context.Context) []*plan.Pod {
+	var informers []cluster.Source
 	var lists []func() []*plan.Pod
-	for _, set := range podSets(plan.Resolve(s.input)) {
-		m := set.mirror(s.clients, s.namespace)
-		mirrors, lists = append(mirrors, m), append(lists, m.List)
+	for _, set := range cluster.PodSets(plan.Resolve(s.input)) {
+		m := set.Informer(s.clients, s.namespace)
+		informers, lists = append(informers, m), append(lists, m.List)
 	}
-	s.load(ctx, mirrors)
-	s.podsUnread = s.failed[mirrors[0]]
+	s.load(ctx, informers)
+	s.podsUnread = s.failed[informers[0]]
 	var pods []*plan.Pod
 	for _, list := range lists {
 		pods = append(pods, list()...)
@@ -132,36 +134,36 @@ func (s *surveyor) readPods(ctx context.Context) []*plan.Pod {
 	return pods
 }
 
-func (s *surveyor) useConfig(proposal survey.Proposal) {
-	stored, lastGood := s.config.Get(s.namespace, api.ConfigName), s.input.Published.LastGoodConfig
+func (s *simulation) useConfig(proposal Proposal) {
+	stored, lastGood := s.Config.Get(s.namespace, api.ConfigName), s.input.Published.LastGoodConfig
 	c := plan.ConfigFrom(stored, lastGood, s.input.Settings)
 	paused := c.Paused
 	if proposal.Config != nil {
 		c = plan.ConfigFrom(proposal.Config, c.Data, s.input.Settings)
 	}
-	described := survey.Config{Source: survey.ConfigStored, Error: c.Error, Warnings: c.Warnings, Paused: paused || c.Paused}
+	described := Config{Source: ConfigStored, Error: c.Error, Warnings: c.Warnings, Paused: paused || c.Paused}
 	switch {
-	case s.failed[s.config] && proposal.Config == nil:
-		described = survey.Config{Source: survey.ConfigUnread}
+	case s.failed[s.Config] && proposal.Config == nil:
+		described = Config{Source: ConfigUnread}
 	case len(c.Data) == 0:
-		described.Source = survey.ConfigDefaults
+		described.Source = ConfigDefaults
 	case c.Error != "":
-		described.Source = survey.ConfigLastGood
+		described.Source = ConfigLastGood
 	}
 	c.Paused = false
 	s.input.Config, s.result.Config = c, described
 }
 
 // useSites applies the proposal as kubectl apply would.
-func (s *surveyor) useSites(proposal survey.Proposal) {
+func (s *simulation) useSites(proposal Proposal) {
 	sites := map[string]*plan.Site{}
-	s.siteResults, s.input.DaemonSetErrors = map[string]survey.Site{}, map[string]string{}
+	s.siteResults, s.input.DaemonSetErrors = map[string]Site{}, map[string]string{}
 	for _, stored := range s.input.Sites {
 		site, paused := stored.Unpaused()
-		result := survey.Site{Name: site.Name, Stored: &stored.Site, Paused: paused, Status: stored.Status}
+		result := Site{Name: site.Name, Stored: &stored.Site, Paused: paused, Status: stored.Status}
 		proposed := slices.ContainsFunc(proposal.Sites, func(p v1alpha1.Site) bool { return p.Name == site.Name })
 		if proposal.Prune && !proposed && site.DeletionTimestamp == nil {
-			site.DeletionTimestamp, result.Action = &metav1.Time{Time: s.now}, survey.Delete
+			site.DeletionTimestamp, result.Action = &metav1.Time{Time: s.now}, Delete
 		}
 		ready := meta.FindStatusCondition(site.Status.Conditions, string(v1alpha1.ConditionReady))
 		if ready != nil && ready.Reason == string(v1alpha1.ReasonDaemonSetRefused) && ready.ObservedGeneration == site.Generation {
@@ -175,9 +177,9 @@ func (s *surveyor) useSites(proposal survey.Proposal) {
 		switch {
 		case site == nil:
 			proposed.CreationTimestamp, proposed.DeletionTimestamp, proposed.Status = metav1.NewTime(s.now), nil, v1alpha1.SiteStatus{}
-			sites[p.Name], result = proposed, survey.Site{Name: p.Name, Action: survey.Create}
+			sites[p.Name], result = proposed, Site{Name: p.Name, Action: Create}
 		case !equality.Semantic.DeepEqual(site.Spec, p.Spec) || site.Unreadable != nil:
-			site.Spec, site.Unreadable, result.Action = p.Spec, nil, survey.Update
+			site.Spec, site.Unreadable, result.Action = p.Spec, nil, Update
 			delete(s.input.DaemonSetErrors, p.Name)
 		}
 		result.Paused = result.Paused || paused

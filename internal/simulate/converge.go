@@ -1,0 +1,137 @@
+package simulate
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/mooring-dev/mooring/internal/plan"
+	"github.com/mooring-dev/mooring/internal/plan/tracker"
+)
+
+const (
+	// maxRounds is twice the longest chain of changes: a pull check, a new DaemonSet, a move, and deleting the old DaemonSet.
+	maxRounds = 10
+	// afterSettling is added to the time at which Sites are planned, so that the brake's short wait is over.
+	afterSettling = time.Minute
+)
+
+// model is a copy of the cluster in memory, to which the plan is applied until nothing
+// changes. It assumes that images pull and proxies sync. Its clock stands still, so a
+// node that is waiting out a delay is still waiting at the end.
+type model struct {
+	cluster plan.Cluster
+	nodes   []*plan.Node
+	tracker *tracker.Tracker
+}
+
+// round is one pass over the cluster. Its node plans are in the order of the nodes.
+type round struct {
+	snapshot *plan.Snapshot
+	nodes    []plan.NodePlan
+	sites    map[string]plan.SitePlan
+}
+
+type stoppedClock time.Time
+
+func (c stoppedClock) Now() time.Time                  { return time.Time(c) }
+func (c stoppedClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
+
+// noListener ignores the tracker's notifications, because each round plans everything.
+type noListener struct{}
+
+func (noListener) NodePlanned(*plan.Node, *plan.NodePlan) {}
+func (noListener) SiteChanged(string)                     {}
+
+func newModel(cluster plan.Cluster, nodes []*plan.Node, pods []*plan.Pod, now time.Time) *model {
+	m := &model{cluster: cluster, nodes: slices.Clone(nodes), tracker: tracker.New(stoppedClock(now))}
+	for _, node := range nodes {
+		m.tracker.SetNode(nil, node)
+	}
+	for _, pod := range pods {
+		m.tracker.SetPod(nil, pod)
+	}
+	m.tracker.Start(noListener{})
+	return m
+}
+
+// run returns the round that saw the cluster as it is, and the round that found nothing left to do.
+func (m *model) run() (first, last round) {
+	first = m.plan()
+	last = first
+	for range maxRounds {
+		if !m.applySites(last) && !m.applyNodes(last) {
+			break
+		}
+		last = m.plan()
+	}
+	return first, last
+}
+
+func (m *model) plan() round {
+	r := round{snapshot: plan.Resolve(m.cluster), sites: map[string]plan.SitePlan{}}
+	m.tracker.SetSnapshot(r.snapshot)
+	for _, name := range m.tracker.SiteNames() {
+		_, in := m.tracker.SiteInput(name)
+		in.Current, in.Now = m.site(name), in.Now.Add(afterSettling)
+		p := r.snapshot.PlanSite(in)
+		for _, n := range in.Nodes {
+			if n.Disruption == plan.DisruptionMove {
+				p.Permissions[n.Node] = plan.PermissionGranted // as it will be once the first proxy has synced
+			}
+		}
+		m.tracker.Permit(r.snapshot, in, p.Permissions)
+		r.sites[name] = p
+	}
+	for _, node := range m.nodes {
+		_, p := m.tracker.Plan(node.Name)
+		r.nodes = append(r.nodes, p)
+	}
+	return r
+}
+
+func (m *model) site(name string) *plan.Site {
+	if i := slices.IndexFunc(m.cluster.Sites, func(s *plan.Site) bool { return s.Name == name }); i >= 0 {
+		return m.cluster.Sites[i]
+	}
+	return nil
+}
+
+// applySites reports whether it changed an input of the Snapshot.
+func (m *model) applySites(last round) (changed bool) {
+	for name, p := range last.sites {
+		if p.Status != nil {
+			m.site(name).Status = *p.Status // an engaged brake stays engaged
+		}
+		for _, pod := range p.DeletePods {
+			m.tracker.SetPod(pod, nil)
+		}
+		if pod := p.CreatePullCheck; pod != nil {
+			pod.Status.Phase = corev1.PodSucceeded
+			m.tracker.SetPod(nil, plan.PodFrom(pod, m.cluster.Namespace))
+			changed = true
+		}
+		stored := last.snapshot.DaemonSet(name)
+		_, refused := m.cluster.DaemonSetErrors[name]
+		write := p.DaemonSet != nil && !refused && (stored == nil || needsUpdate(stored.Stored, p.DaemonSet))
+		if write || p.DeleteDaemonSet != nil {
+			changed = true
+			m.cluster.DaemonSets = slices.DeleteFunc(slices.Clone(m.cluster.DaemonSets), func(ds *plan.DaemonSet) bool { return ds == stored })
+		}
+		if write {
+			m.cluster.DaemonSets = append(m.cluster.DaemonSets, plan.DaemonSetFrom(p.DaemonSet, m.cluster.Namespace))
+		}
+	}
+	return changed
+}
+
+func (m *model) applyNodes(last round) (changed bool) {
+	for i, p := range last.nodes {
+		if p.Blocked == "" && !p.Patch.Empty() {
+			m.nodes[i], changed = m.nodes[i].Patched(p.Patch), true
+			m.tracker.SetNode(nil, m.nodes[i])
+		}
+	}
+	return changed
+}
