@@ -1,6 +1,6 @@
 // Package coordinator decides the nodes' labels, and runs one kube-proxy
-// DaemonSet for each Site. It holds the election, the caches and the writes;
-// the decisions are in internal/plan.
+// DaemonSet for each Site. It holds the leader election and the writes.
+// The decisions are in internal/plan.
 package coordinator
 
 import (
@@ -28,7 +28,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/version"
 )
 
-// DefaultWorkers is enough to keep an API server busy, and too few to swamp it.
+// DefaultWorkers is how many Nodes are patched at once, unless Options says otherwise.
 const DefaultWorkers = 16
 
 // ErrLeaseLost ends a leader that could not renew its Lease. The process should exit.
@@ -78,7 +78,7 @@ func Run(ctx context.Context, opts Options) error {
 
 	var running sync.WaitGroup
 	defer running.Wait()
-	// The caches and the server outlast the election, so that the leader can stop in order.
+	// The informers and the HTTP server stop last, because the leader's workers use them until they stop.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 
@@ -138,7 +138,7 @@ func (c *coordinator) restConfig() *rest.Config {
 	return config
 }
 
-// clusterReport gives the metrics what they read.
+// clusterReport implements metrics.Cluster.
 type clusterReport struct {
 	*tracker.Tracker
 	c *coordinator

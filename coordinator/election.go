@@ -17,7 +17,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/cluster"
 )
 
-// A standby looks every retryPeriod, stretched by up to 2.2 for jitter. That puts
+// A standby polls the Lease every retryPeriod, stretched by up to 2.2 for jitter. That puts
 // a takeover within 3 s of a released Lease, and within 20 s of a dead leader.
 const (
 	leaseDuration = 14 * time.Second
@@ -28,7 +28,7 @@ const (
 // elect waits for the Lease, and leads until ctx ends or the Lease is lost.
 func (c *coordinator) elect(ctx context.Context) error {
 	select {
-	case <-c.resolver.warm: // a replica that cannot read the cluster must not keep out one that can
+	case <-c.resolver.warm: // a replica that cannot read the cluster must not take the Lease from one that can
 	case <-ctx.Done():
 		return nil
 	}
@@ -79,7 +79,7 @@ func (c *coordinator) newLock() (resourcelock.Interface, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A client of its own: renewals must not queue behind the rate limit, or hang past the deadline.
+	// The Lease has its own client, so that renewals do not wait for the rate limit or hang past the deadline.
 	config := c.restConfig()
 	config.Timeout = renewDeadline / 3
 	leases, err := cluster.NewClients(config, 0)
@@ -93,9 +93,9 @@ func (c *coordinator) newLock() (resourcelock.Interface, error) {
 	}}, nil
 }
 
-// fence stops the writes of a leader that was frozen for so long that another
-// may lead. The election finds that out only after its own deadline, and a
-// precondition covers only objects that the new leader has touched.
+// fence blocks the writes of a leader whose Lease may have expired, such as after the
+// process was suspended. client-go notices that only later, and a resourceVersion
+// protects only the objects that the new leader has already changed.
 type fence struct {
 	// renewed is when the last successful renewal was sent, or nil if there never was one.
 	renewed atomic.Pointer[time.Time]
@@ -103,7 +103,7 @@ type fence struct {
 
 func (f *fence) guard(next http.RoundTripper) http.RoundTripper { return guarded{next, f} }
 
-// stuck reports a leader that should have exited by now.
+// stuck returns an error for a leader that lost its Lease long ago and has not exited.
 func (f *fence) stuck() error {
 	if renewed := f.renewed.Load(); renewed != nil && time.Since(*renewed) > 2*leaseDuration {
 		return ErrLeaseLost

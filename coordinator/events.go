@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// eventBacklog holds the Events of a first install on the largest cluster.
+	// eventBacklog is large enough for the Events of a first install on the largest cluster.
 	eventBacklog = 1 << 15
 	// eventMemory is how many recent Events are remembered, to count repeats and to mute a flapping node.
 	eventMemory   = 256
@@ -38,19 +38,19 @@ type pendingEvent struct {
 	at time.Time
 }
 
-// report logs the Events, and queues them. client-go's own recorder would
-// compete with the labels for the API server, and drop all but 1,000.
+// report logs the Events, and queues them. client-go's recorder is not used, because its
+// requests would slow the label patches, and it drops all but 1,000 queued Events.
 func (l *leader) report(about subject, events ...plan.Event) {
 	for _, e := range events {
 		l.Log.Info(e.Message, "kind", about.kind, "name", about.name, "reason", e.Reason)
 		select {
 		case l.events <- &pendingEvent{about, e, time.Now()}:
-		default: // the log has it
+		default: // the backlog is full, and the Event has been logged
 		}
 	}
 }
 
-// sendEvents sends them one at a time until ctx ends, and waits while nodes queue for their labels.
+// sendEvents sends queued Events one at a time until ctx ends, and waits while nodes queue for their labels.
 func (l *leader) sendEvents(ctx context.Context) {
 	correlator := record.NewEventCorrelatorWithOptions(record.CorrelatorOptions{LRUCacheSize: eventMemory})
 	for {

@@ -25,7 +25,7 @@ type podWatch struct {
 	stop context.CancelFunc
 }
 
-// follow watches exactly these sets, and reports whether all of them have been read.
+// follow runs an informer for each of these sets and no other, and reports whether all have synced.
 func (w *podWatches) follow(ctx context.Context, sets []cluster.PodSet) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -15,11 +15,11 @@ import (
 
 const (
 	pollPeriod = 10 * time.Second
-	// confirmPolls is how many polls in a row must agree before proxies are rolled on their word.
+	// confirmPolls is how many polls in a row must agree before a result that restarts proxies is believed.
 	confirmPolls = 3
 )
 
-// polled is what cannot be watched.
+// polled holds the plan's inputs that cannot be watched.
 type polled struct {
 	serverVersion *version.Version
 	// ciliumNodeConfigs are polled since their CRD may come and go.
@@ -35,7 +35,7 @@ func (p polled) addTo(c *plan.Cluster) {
 	c.Addresses.KubeProxyIsStale = p.kubeProxyIsStale
 }
 
-// poller remembers enough of earlier polls to ride out a contrary answer.
+// poller reads the inputs that cannot be watched, and debounces those that would restart proxies.
 type poller struct {
 	clients cluster.Clients
 	sources *cluster.Sources

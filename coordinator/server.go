@@ -14,8 +14,8 @@ import (
 // serve answers probes and scrapes until ctx ends. The resolver is nil until there is a connection.
 func (c *coordinator) serve(ctx context.Context, resolver *atomic.Pointer[resolver]) {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(c.metrics.Registry, promhttp.HandlerOpts{DisableCompression: true})) // gzip would keep a megabyte
-	// A restart cures a leader that is stuck, and does not cure an absent API server.
+	mux.Handle("GET /metrics", promhttp.HandlerFor(c.metrics.Registry, promhttp.HandlerOpts{DisableCompression: true})) // gzip's buffers would cost a megabyte
+	// Liveness covers only a stuck leader, because a restart does not help when the API server is down.
 	mux.Handle("GET /healthz", probe(c.fence.stuck))
 	mux.Handle("GET /readyz", probe(func() error {
 		if r := resolver.Load(); r != nil {

@@ -20,11 +20,11 @@ type Addresses struct {
 	KubeProxy, ClusterInfo state.APIServer
 	// KubeProxyIsStale is set when that address is dead while ClusterInfo answers.
 	KubeProxyIsStale bool
-	// Own is the URL that the coordinator uses.
+	// Own is the URL that the coordinator was configured with.
 	Own string
 	// Endpoints are the URLs in EndpointSlice default/kubernetes.
 	Endpoints []string
-	// ClusterIPs are those of Service default/kubernetes: just what a node may lack.
+	// ClusterIPs are those of Service default/kubernetes. A node with no proxy cannot use them.
 	ClusterIPs []netip.Addr
 }
 
@@ -82,7 +82,7 @@ func (snap *Snapshot) findAPIServers() []state.APIServer {
 	}
 	add(snap.Addresses.ClusterInfo)
 	addURL(snap.Addresses.Own, state.SourceCoordinator)
-	// Endpoints come and go. Keeping their order keeps the proxies from rolling when one is added.
+	// Published endpoints keep their place, so that adding an endpoint does not restart the proxies.
 	for _, known := range snap.Published.APIServers {
 		if known.Source == state.SourceEndpointSlice && slices.Contains(snap.Addresses.Endpoints, known.URL) {
 			add(known)

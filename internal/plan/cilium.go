@@ -41,7 +41,7 @@ func CiliumFrom(u *unstructured.Unstructured) (Cilium, bool) {
 	return Cilium{u.GetNamespace(), u.GetName(), selector, value}, set && err == nil
 }
 
-// replacement names the setting that makes a Cilium bound for this node replace kube-proxy.
+// replacement names the setting that makes Cilium replace kube-proxy on this node, or returns "".
 func (snap *Snapshot) replacement(node *Node, nodeLabels labels.Set) string {
 	for _, ds := range snap.DaemonSets {
 		if ds.Runs != ProgramCilium || ds.Site != "" || !ds.wouldRun(node, nodeLabels) {
@@ -53,7 +53,7 @@ func (snap *Snapshot) replacement(node *Node, nodeLabels labels.Set) string {
 		if len(settings) == 0 {
 			continue
 		}
-		// Node configs beat the ConfigMap, and among them the last by name wins.
+		// A CiliumNodeConfig overrides the ConfigMap. Of several, Cilium applies the last by name.
 		last := slices.MaxFunc(settings, func(a, b Cilium) int { return cmp.Compare(a.NodeConfig, b.NodeConfig) })
 		if value := strings.ToLower(strings.TrimSpace(last.Value)); value == "true" || value == "strict" {
 			return fmt.Sprintf("%s/%s sets %s=%s", last.Namespace, cmp.Or(last.NodeConfig, "cilium-config"), CiliumSetting, value)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/provider"
 )
 
 // Row is one row of the decision table.
@@ -16,7 +17,7 @@ type Row struct {
 	Reason    api.Reason
 	Situation string
 
-	// start is the answer for a node without the managed label; keep, for one with it.
+	// start says whether a node without our proxy gets one, and keep whether a node with it keeps it.
 	start bool
 	keep  keep
 	// applies returns the evidence, or "" if the row does not apply.
@@ -26,11 +27,13 @@ type Row struct {
 type keep int8
 
 const (
+	// keepNo removes our proxy at once: the node has another, or must not have ours.
 	keepNo keep = iota
-	// keepIfBraked is no, unless the Site's brake says otherwise.
+	// keepIfBraked removes our proxy unless the Site's brake holds the node.
 	keepIfBraked
-	// keepUntilReplaced is yes: configuration alone never removes a working proxy.
+	// keepUntilReplaced keeps our proxy until the agent sees the other one working.
 	keepUntilReplaced
+	// keepYes keeps our proxy.
 	keepYes
 )
 
@@ -52,15 +55,15 @@ var Table = []Row{
 	{api.ReasonManaged, "nothing else proxies it", true, keepYes, func(*situation) string { return "nothing else proxies this node" }},
 }
 
-// situation is what the table is asked about.
+// situation holds what the rows of the table read about one node.
 type situation struct {
 	snapshot *Snapshot
 	node     *Node
-	// labels are the node's as decided in this pass, since other DaemonSets will see those.
+	// labels are the node's labels after this plan, because other DaemonSets will select on those.
 	labels labels.Set
 	pods   []*Pod
-	site   *site // nil if none wins the node
-	// takeover is when a foreign proxy that went away stops being waited for.
+	site   *site // nil if no Site matches the node
+	// takeover is when the takeover delay ends, after a foreign proxy has gone away.
 	takeover time.Time
 	now      time.Time
 }
@@ -116,7 +119,7 @@ func (s *situation) siteNotReady() string {
 	if p := s.snapshot.notReady(s.site); p != nil {
 		return fmt.Sprintf("Site %s: %s", s.site.Name, p.message)
 	}
-	if !s.site.image.suits(s.node.Arch) {
+	if !s.site.image.runsOn(s.node.Arch) {
 		return fmt.Sprintf("the image %s is for %s, and this node is %s", s.site.image.ref, s.site.image.arch, printable(s.node.Arch))
 	}
 	return ""
@@ -127,19 +130,8 @@ func (s *situation) forced() string {
 }
 
 func (s *situation) providerNode() string {
-	const aks, aksManaged = "kubernetes.azure.com/cluster", "kubernetes.azure.com/managedby"
-	const eks, gke = "eks.amazonaws.com/compute-type", "cloud.google.com/gke-nodepool"
-	switch {
-	case s.labels[aks] != "":
-		return "the node has the label " + aks
-	case s.labels.Has(aksManaged):
-		return "the node has the label " + aksManaged
-	case s.labels[eks] == "fargate" || s.labels[eks] == "auto":
-		return "the node has the label " + eks + "=" + s.labels[eks]
-	case s.labels.Has(gke):
-		return "the node has the label " + gke
-	}
-	return ""
+	label, found := provider.Marker(s.labels)
+	return when(found, "the node has the label "+label)
 }
 
 func (s *situation) providerDaemonSet() string {
@@ -181,8 +173,8 @@ func (s *situation) waiting() string {
 	if proxy, starting := s.node.facts.Foreign(facts.Starting); starting {
 		return describe(proxy) + " is starting"
 	}
-	// A node that has our proxy is past its wait. Saying otherwise would rewrite
-	// its reason at every failover, for as long as the stale rules are there.
+	// The delay applies only to a node without our proxy. Otherwise leftover
+	// rules would change a managed node's reason to Waiting at every failover.
 	return when(!s.node.Managed() && s.now.Before(s.takeover), "another proxy was here lately, and may only be restarting")
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// agentGrace lets an agent be restarted or upgraded without a write to its Node.
+// agentGrace is how long an agent may be down before the condition says so. It saves a write for each restart.
 const agentGrace = 30 * time.Second
 
 // Reachability is the Node condition ClusterIPReachable.
@@ -22,15 +22,15 @@ type Reachability struct {
 	Message string
 }
 
-// Event reports the change from an earlier condition, if that is worth one.
+// Event returns the Event for a change from the earlier condition, and whether to send it.
 func (r Reachability) Event(earlier Reachability) (Event, bool) {
-	// A node that joins passes through Unknown on its way to True, which is no news.
+	// A node that joins passes through Unknown on its way to True, which needs no Event.
 	joining := earlier.Status == "" || earlier.Cause == api.CauseNotChecked
-	news := r.Cause != earlier.Cause && (r.Status == corev1.ConditionFalse || !joining && r.Cause != api.CauseNotChecked)
-	return Event{Warning: r.Status != corev1.ConditionTrue, Reason: string(r.Cause), Message: r.Message}, news
+	notable := r.Cause != earlier.Cause && (r.Status == corev1.ConditionFalse || !joining && r.Cause != api.CauseNotChecked)
+	return Event{Warning: r.Status != corev1.ConditionTrue, Reason: string(r.Cause), Message: r.Message}, notable
 }
 
-// planHealth acts on what works on the node. None of it bears on who proxies it.
+// planHealth sets the Node's condition, lifts its taint, and opens its proxy's readiness gate.
 func (p *NodePlan) planHealth(s *situation, place placement) {
 	node, current := s.node, s.node.currentFacts()
 
@@ -38,7 +38,7 @@ func (p *NodePlan) planHealth(s *situation, place placement) {
 	agentIsGone := p.lasted(&p.Timers.agentGone, !agentRuns && node.Reachability.Status != "" && node.Reachability.Cause != api.CauseAgentNotRunning, agentGrace, s.now)
 	switch {
 	case !node.Linux() || node.facts == nil && place.site == "" && node.Reachability.Status == "":
-		p.Reachability = node.Reachability // Mooring may be here only for roles
+		p.Reachability = node.Reachability // Mooring may only be giving this node roles
 	case agentRuns:
 		p.Reachability = reachabilityOf(current)
 	case agentIsGone || node.Offline || node.Reachability.Status == "":
@@ -61,8 +61,8 @@ func (p *NodePlan) planHealth(s *situation, place placement) {
 	}
 }
 
-// proxyWorks reports whether the facts show a working proxy. A CNI's may be
-// one that the agent cannot see run; then an answering ClusterIP has to do.
+// proxyWorks reports whether the facts show a working proxy. The agent cannot always
+// see a CNI's proxy, so where one is configured an answering ClusterIP counts too.
 func (s *situation) proxyWorks(place placement) bool {
 	current := s.node.currentFacts()
 	_, ours := current.Ours(facts.Live)

@@ -70,7 +70,7 @@ func TestTheGateLiftsOnlyForALiveProxyAndAnAnswer(t *testing.T) {
 
 func TestAProxyIsReadyOnlyOnceItselfHasSynced(t *testing.T) {
 	w, _ := served(t, 1)
-	if w.nodePlans["n0"].SyncedPod != w.pods[0] {
+	if w.nodePlans["n0"].SyncedPod != w.seenPods[w.pods[0]] {
 		t.Error("a synced proxy's gate stays shut")
 	}
 	w.pods[0].Revision = "a.next"

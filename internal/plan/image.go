@@ -26,7 +26,7 @@ type image struct {
 	arch string
 }
 
-func (i image) suits(arch string) bool { return i.arch == "" || arch == "" || i.arch == arch }
+func (i image) runsOn(arch string) bool { return i.arch == "" || arch == "" || i.arch == arch }
 
 // imageFor applies the precedence: Site, flag, config, the cluster's own, upstream.
 func (snap *Snapshot) imageFor(site *v1alpha1.Site) (image, *problem) {
@@ -41,7 +41,7 @@ func (snap *Snapshot) imageFor(site *v1alpha1.Site) (image, *problem) {
 			clusterTag := chosen.ref.Tag
 			chosen, mirror = image{source: setting.source}, ""
 			if chosen.ref, err = imageref.Parse(setting.name); chosen.ref.Tag+chosen.ref.Digest == "" {
-				chosen.ref.Tag = clusterTag // "latest" is never what is meant
+				chosen.ref.Tag = clusterTag // an image with no tag follows the cluster, not "latest"
 			}
 			chosen.arch = chosen.ref.Arch()
 			break
@@ -72,7 +72,7 @@ func (i image) mirrored(setting string, source state.Source) (image, error) {
 	return i, err
 }
 
-// discoverImage returns the zero image if there is nothing to go by.
+// discoverImage returns the cluster's own image or else the upstream one. It is zero if neither is known.
 func (snap *Snapshot) discoverImage() image {
 	for _, ds := range snap.foreign {
 		if ds.Namespace != metav1.NamespaceSystem || ds.Name != "kube-proxy" {
@@ -83,7 +83,7 @@ func (snap *Snapshot) discoverImage() image {
 		}
 	}
 	if server := snap.ServerVersion; server != nil {
-		// A vendor's suffix is no upstream tag.
+		// Upstream tags lack a vendor's suffix, such as -eks-1234.
 		tag := fmt.Sprintf("v%d.%d.%d", server.Major(), server.Minor(), server.Patch())
 		return image{ref: imageref.Ref{Repository: upstreamRepository, Tag: tag}, source: state.SourceUpstream}
 	}

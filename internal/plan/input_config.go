@@ -10,7 +10,7 @@ import (
 	"github.com/mooring-dev/mooring/api/state"
 )
 
-// Config is the config in effect, and how it came to be that.
+// Config is the config in effect, with where it came from.
 type Config struct {
 	config.Config
 	// Data is the ConfigMap's data that it was loaded from, or nil for the defaults.
@@ -19,9 +19,9 @@ type Config struct {
 	Error    string
 	Warnings []string
 	Paused   bool
-	// stated is false for the bare defaults. They may stand in for a config
-	// that was lost with its backup, so they remove no label.
-	stated bool
+	// explicit is false if the user gave no config. The config and its backup
+	// may both have been lost, so the defaults alone never remove a label.
+	explicit bool
 }
 
 // ConfigFrom loads mooring-config, which is nil if there is none. When that
@@ -32,7 +32,7 @@ func ConfigFrom(cm *corev1.ConfigMap, lastGood map[string]string, settings state
 		loaded, warnings, err := config.Load(data, settings)
 		if err == nil {
 			c.Config, c.Warnings, c.Data = loaded, warnings, data
-			c.stated = len(data) > 0 || settings.RoleLabel != ""
+			c.explicit = len(data) > 0 || settings.RoleLabel != ""
 		}
 		return err
 	}

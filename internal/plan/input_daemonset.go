@@ -24,18 +24,18 @@ type DaemonSet struct {
 	Deleting        bool
 	Runs            Program
 
-	// Site is set if it is Mooring's, and Stored is then the object, less its status.
+	// Site and Stored are set if the DaemonSet is Mooring's. Stored is the object without its status.
 	Site   string
 	Stored *appsv1.DaemonSet
 
-	// The rest describes a foreign one.
+	// The remaining fields describe a DaemonSet that is not Mooring's.
 	Image     string
 	Selector  *metav1.LabelSelector
 	PodLabels labels.Set
 	placement *corev1.PodSpec
 }
 
-// DaemonSetFrom keeps what the plan needs, or returns nil for one that is of no concern.
+// DaemonSetFrom keeps what the plan needs, or returns nil for a DaemonSet that the plan ignores.
 func DaemonSetFrom(d *appsv1.DaemonSet, namespace string) *DaemonSet {
 	spec := &d.Spec.Template.Spec
 	ds := &DaemonSet{Namespace: d.Namespace, Name: d.Name, UID: d.UID, Deleting: d.DeletionTimestamp != nil, Runs: programOf(spec)}
@@ -63,7 +63,7 @@ func DaemonSetFrom(d *appsv1.DaemonSet, namespace string) *DaemonSet {
 	return ds
 }
 
-// isOurs takes either of two marks, so that it survives an edit that drops one.
+// isOurs accepts our label or our annotation, so that an edit which drops one does not orphan the DaemonSet.
 func isOurs(d *appsv1.DaemonSet, site string) bool {
 	marked := d.Labels[api.LabelManagedBy] == api.ManagedByCoordinator || d.Annotations[annotationImage] != ""
 	return marked && d.Spec.Selector != nil && maps.Equal(d.Spec.Selector.MatchLabels, proxySelector(site))

@@ -31,11 +31,11 @@ type Node struct {
 
 	// FactsError says why the facts are unreadable, if they are.
 	FactsError error
-	// facts is nil if they are absent or unreadable. It holds what many nodes share, and ownFacts the rest.
+	// facts is nil if the facts are absent or unreadable. It is shared between nodes, so the fields that differ are in ownFacts.
 	facts    *facts.Facts
 	ownFacts ownFacts
 
-	// These are the annotations, as they stand.
+	// These fields are the stored annotations.
 	Reason   api.Reason
 	Override api.Override
 	Owned    string
@@ -48,7 +48,7 @@ type Node struct {
 // ownFacts are the parts of the facts in which one node differs from the next.
 type ownFacts struct {
 	bootID, managedNodeUID string
-	// labels is nil if they are unknown.
+	// labels are the host's labels, or nil if they are unknown.
 	labels Labels
 }
 
@@ -125,7 +125,7 @@ func (n *Node) Facts() *facts.Facts {
 	return &f
 }
 
-// currentFacts returns the facts, less those in ownFacts, if they are of this boot. Otherwise it returns nil.
+// currentFacts returns the facts, without the fields in ownFacts. It returns nil if they are from an earlier boot.
 func (n *Node) currentFacts() *facts.Facts {
 	if n.ownFacts.bootID != n.BootID {
 		return nil

@@ -15,12 +15,12 @@ import (
 type Pod struct {
 	Namespace, Name string
 	UID             types.UID
-	// Node is where it runs, or where its DaemonSet means it to.
+	// Node is where the pod runs, or the node that its DaemonSet created it for.
 	Node string
 	Kind PodKind
-	// DaemonSet is the UID of the one that owns it, if any.
+	// DaemonSet is the UID of the DaemonSet that owns the pod, if any.
 	DaemonSet types.UID
-	// Site and Revision are set on the pods that the coordinator is behind.
+	// Site and Revision are set on managed proxies and pull checks.
 	Site, Revision string
 
 	Created  time.Time
@@ -28,7 +28,7 @@ type Pod struct {
 	Deleting bool
 	// Running is set while every container runs and the pod is not being deleted.
 	Running bool
-	// Synced is set once the readiness gate is.
+	// Synced is set once the readiness gate is open.
 	Synced  bool
 	Failure Failure
 }
@@ -45,11 +45,11 @@ const (
 	PodStaticProxy
 )
 
-// Failure says why a pod does not run. It leaves out the kubelet's own words,
-// which change with every retry.
+// Failure says why a pod does not run. It omits the kubelet's message,
+// which changes with every retry and would cause a write each time.
 type Failure string
 
-// The troubles.
+// The failures.
 const (
 	FailurePull     Failure = "cannot pull its image"
 	FailureCrash    Failure = "exits with an error"
@@ -65,7 +65,7 @@ var waitingFailures = map[string]Failure{
 	"CreateContainerConfigError": FailureConfig, "CreateContainerError": FailureConfig,
 }
 
-// PodFrom keeps what the plan needs, or returns nil for a pod that is of no concern.
+// PodFrom keeps what the plan needs, or returns nil for a pod that the plan ignores.
 func PodFrom(p *corev1.Pod, namespace string) *Pod {
 	pod := &Pod{
 		Namespace: intern(p.Namespace), Name: p.Name, UID: p.UID, Node: nodeOf(p),

@@ -18,21 +18,21 @@ type Site struct {
 	Unreadable error
 }
 
-// SiteFrom decodes one Site by itself, so that a bad one cannot spoil a list.
+// SiteFrom decodes one Site by itself, so that one that does not decode cannot fail a whole list.
 func SiteFrom(u *unstructured.Unstructured) *Site {
 	s := &Site{}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &s.Site); err != nil {
 		rest := maps.Clone(u.Object)
 		delete(rest, "spec")
 		s = &Site{Unreadable: fmt.Errorf("spec: %w", err)}
-		_ = runtime.DefaultUnstructuredConverter.FromUnstructured(rest, &s.Site) // the server and we wrote the rest
+		_ = runtime.DefaultUnstructuredConverter.FromUnstructured(rest, &s.Site) // only the API server and the coordinator write the rest
 	}
 	s.ManagedFields = nil
 	return s
 }
 
-// SameIntent reports whether two versions of a Site resolve alike. Its status
-// changes often, and must not make every Node be planned again.
+// SameIntent reports whether two versions of a Site ask for the same thing. It ignores
+// the status, which changes often and must not cause every Node to be planned again.
 func (s *Site) SameIntent(other *Site) bool {
 	return s.UID == other.UID && s.Generation == other.Generation &&
 		s.DeletionTimestamp.Equal(other.DeletionTimestamp) &&

@@ -16,13 +16,13 @@ import (
 // maxWarnings bounds what a host with many bad labels can make the coordinator write.
 const maxWarnings = 10
 
-// draft is a copy of a node's labels, on its way to what they should be.
+// draft is a working copy of a node's labels, which each step of the plan edits.
 type draft struct {
 	node   *Node
 	labels labels.Set
 	// roles and synced are the keys that we own, each with why it is there.
 	roles, synced map[string]string
-	// readOnly is set when a later release owns the record, and so the roles and synced labels.
+	// readOnly is set if a later release wrote the ownership record. Roles and synced labels then stay as they are.
 	readOnly bool
 	warnings []api.LabelWarning
 	// badRoles are the roles that were asked for and could not be given.
@@ -57,7 +57,7 @@ func (d *draft) set(key, value string) {
 	}
 }
 
-// setCloud prefers an earlier answer to the providerID, which may be a vaguer one.
+// setCloud keeps an existing label rather than fall back on the providerID, which can be less exact.
 func (d *draft) setCloud() {
 	switch f := d.node.facts; {
 	case f != nil && f.Cloud != nil && f.Cloud.Provider.Known():
@@ -67,8 +67,8 @@ func (d *draft) setCloud() {
 	}
 }
 
-// visible is a draft's labels as selectors see them. What follows from a
-// selector is hidden from it, so that no decision can feed itself.
+// visible is a draft's labels as selectors see them. It hides the labels that
+// result from a selector, because a selector that matched its own result could never stop matching.
 type visible struct {
 	d *draft
 	// withSite is set for role rules, which come after the Site is decided.

@@ -37,7 +37,7 @@ func (p Patch) Roles() []string {
 	return roles
 }
 
-// JSON returns a strategic merge patch that applies only to the very Node it was planned for.
+// JSON returns a strategic merge patch that fails if the Node has changed since it was planned.
 func (p Patch) JSON(node *Node) []byte {
 	var patch struct {
 		Metadata struct {
@@ -66,7 +66,7 @@ func (e *Edits) put(key string, value *string) {
 	(*e)[key] = value
 }
 
-// annotate records a difference. To an annotation of ours, empty means absent.
+// annotate records a difference. An empty value removes the annotation.
 func (e *Edits) annotate(key, old, value string) {
 	switch value {
 	case old:

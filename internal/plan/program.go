@@ -11,7 +11,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/imageref"
 )
 
-// Program is what a pod runs, as far as Mooring cares.
+// Program is a Service proxy that a pod runs. It is empty for any other program.
 type Program string
 
 // The programs.
@@ -20,8 +20,8 @@ const (
 	ProgramCilium    Program = "cilium-agent"
 )
 
-// programOf goes by the command, since names mislead: windows-kube-proxy-initializer
-// and azad-kube-proxy are no proxies, and a clone may be called anything.
+// programOf reads the command, because names mislead: windows-kube-proxy-initializer
+// and azad-kube-proxy are not proxies, and a copy of kube-proxy may have any name.
 func programOf(spec *corev1.PodSpec) Program {
 	for _, c := range spec.Containers {
 		switch {

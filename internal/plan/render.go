@@ -54,7 +54,7 @@ func checkName(site string) error {
 	return nil
 }
 
-// checkProxySpec finds what the schema cannot, and the API server would refuse only in a pod.
+// checkProxySpec finds mistakes that the CRD's schema cannot, and that would otherwise show only in a pod.
 func checkProxySpec(site *v1alpha1.Site) error {
 	if _, err := v1alpha1.ParseCIDRs(site.Spec.PodCIDRs); err != nil {
 		return fmt.Errorf("spec.podCIDRs: %w", err)
@@ -92,7 +92,7 @@ func (snap *Snapshot) render(s *site, img image, localTraffic []string) *appsv1.
 			RestartPolicy:                 corev1.RestartPolicyAlways,
 			SchedulerName:                 corev1.DefaultSchedulerName,
 			SecurityContext:               &corev1.PodSecurityContext{},
-			TerminationGracePeriodSeconds: new(int64(5)), // it has nothing to finish, and its successor waits
+			TerminationGracePeriodSeconds: new(int64(5)), // kube-proxy has nothing to finish, and the next pod waits for this one
 			Volumes: []corev1.Volume{
 				{Name: "xtables-lock", VolumeSource: corev1.VolumeSource{
 					HostPath: &corev1.HostPathVolumeSource{Path: "/run/xtables.lock", Type: new(corev1.HostPathFileOrCreate)},
@@ -109,7 +109,7 @@ func (snap *Snapshot) render(s *site, img image, localTraffic []string) *appsv1.
 	objectLabels := proxySelector(s.Name)
 	objectLabels[api.LabelManagedBy] = api.ManagedByCoordinator
 	return &appsv1.DaemonSet{
-		// No ownerReference: garbage collection would go round the brake.
+		// No ownerReference: garbage collection would bypass the brake.
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: snap.Namespace, Name: api.DaemonSetName(s.Name), Labels: objectLabels,
 			Annotations: map[string]string{annotationImage: img.ref.String(), annotationImageSource: string(img.source)},
@@ -136,18 +136,18 @@ func proxyContainer(s *site, img image, localTraffic []string) corev1.Container 
 		"--hostname-override=$(" + envNodeName + ")",
 		fmt.Sprintf("--metrics-bind-address=127.0.0.1:%d", api.ManagedMetricsPort),
 		fmt.Sprintf("--healthz-bind-address=0.0.0.0:%d", cmp.Or(proxy.HealthPort, api.ManagedHealthPort)),
-		// Zeros leave the conntrack sysctls alone. A failed write to one is fatal.
+		// Zeros stop kube-proxy from writing the conntrack sysctls, because it exits if such a write fails.
 		"--conntrack-max-per-core=0",
 		"--conntrack-tcp-timeout-established=0",
 		"--conntrack-tcp-timeout-close-wait=0",
 	}
-	// In iptables mode too, which otherwise leaves a dead nftables proxy's rules to shadow its own.
+	// iptables mode needs the feature gate too, or it does not delete a previous nftables proxy's rules.
 	if version := img.ref.Version(); version != nil && version.Minor() >= nftablesAlpha && version.Minor() < nftablesBeta {
 		args = append(args, "--feature-gates=NFTablesProxyMode=true")
 	}
 	env := []corev1.EnvVar{{Name: envNodeName, ValueFrom: &corev1.EnvVarSource{FieldRef: podField("spec.nodeName")}}}
 	for _, e := range proxy.Env {
-		env = append(env, corev1.EnvVar{Name: e.Name, Value: strings.ReplaceAll(e.Value, "$", "$$")}) // or the kubelet expands it
+		env = append(env, corev1.EnvVar{Name: e.Name, Value: strings.ReplaceAll(e.Value, "$", "$$")}) // otherwise the kubelet expands $(NAME)
 	}
 	resources := corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}}
 	if r := proxy.Resources.DeepCopy(); r != nil {
@@ -172,7 +172,7 @@ func proxyContainer(s *site, img image, localTraffic []string) corev1.Container 
 	}
 }
 
-// stampRevision names the template, and puts that name where the agent can read it back.
+// stampRevision hashes the template into a revision. It puts that in the kubeconfig's path, which the agent reads from /configz.
 func stampRevision(template *corev1.PodTemplateSpec, site string) {
 	encoded, _ := json.Marshal(template) // API types always encode
 	revision := site + "." + digest(string(encoded))
@@ -211,7 +211,7 @@ func pullSecrets(s *site) []corev1.LocalObjectReference {
 }
 
 // Converge returns the stored DaemonSet as it should be, and whether that differs.
-// Others' labels and annotations stay, and so does a kubectl rollout restart.
+// It keeps other controllers' labels and annotations, and the annotation of kubectl rollout restart.
 func Converge(stored, want *appsv1.DaemonSet) (*appsv1.DaemonSet, bool) {
 	next := stored.DeepCopy()
 	next.Labels, next.Annotations = merged(stored.Labels, want.Labels), merged(stored.Annotations, want.Annotations)

@@ -27,7 +27,7 @@ type roleRule struct {
 
 func compileRoles(c Config) roleRules {
 	r := roleRules{mode: c.RoleMode, protected: c.ProtectedRoles}
-	if !c.stated {
+	if !c.explicit {
 		r.mode = config.RoleModeAdd
 	}
 	for i, rule := range c.Roles {
@@ -43,7 +43,7 @@ func compileRoles(c Config) roleRules {
 	return r
 }
 
-// isProtected ignores case, since people who read "Control-Plane" under ROLES do.
+// isProtected ignores case, because a reader of kubectl get nodes would take Control-Plane for control-plane.
 func (r roleRules) isProtected(role string) bool {
 	return slices.ContainsFunc(r.protected, func(p string) bool { return strings.EqualFold(p, role) })
 }
@@ -68,7 +68,7 @@ func (r roleRules) apply(d *draft) {
 		if !d.labels.Has(key) {
 			d.labels[key] = ""
 		} else if d.roles[key] == "" {
-			continue // it was there before us, and stays someone else's
+			continue // someone else added this role, so we never own it
 		}
 		d.roles[key] = why
 	}
@@ -103,7 +103,7 @@ func (r roleRules) given(d *draft) map[string]string {
 		}
 	}
 	for _, rule := range notAllowed {
-		// Mooring's own labels are on every node, so there an allow list is a mere filter.
+		// Mooring sets its own labels on every node, so a value outside the allow list is expected there.
 		if role := seen.Get(rule.FromLabel); given[api.RolePrefix+role] == "" && !inDomain(rule.FromLabel, ownDomain) {
 			d.warn(api.WarningRoleNotAllowed, fmt.Sprintf("%s: %q is not in the rule's allow list", rule.why, role))
 		}

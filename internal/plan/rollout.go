@@ -55,7 +55,7 @@ func (sp *sitePlanner) appliedImage() (image, bool) {
 // vetImage returns why the proxies must not move to the wanted image yet, or nil.
 func (sp *sitePlanner) vetImage(p *SitePlan) *problem {
 	wanted := sp.site.image
-	if other := sp.filter(func(n *NodeSummary) bool { return n.Managed && !wanted.suits(n.Arch) }); len(other) > 0 {
+	if other := sp.filter(func(n *NodeSummary) bool { return n.Managed && !wanted.runsOn(n.Arch) }); len(other) > 0 {
 		return &problem{v1alpha1.ReasonWrongArchitecture, fmt.Sprintf(
 			"%s is for %s only, so the old image stays for the sake of %s: set spec.kubeProxy.image to one for every architecture", wanted.ref, wanted.arch, names(other))}
 	}

@@ -10,7 +10,7 @@ import (
 
 const (
 	minCheckSeconds = 10
-	// maxChecksPerSecond is the fleet's budget at the API server, with room for jitter under 50.
+	// maxChecksPerSecond limits all agents' checks of the API server together. With jitter they stay under 50.
 	maxChecksPerSecond = 45
 )
 
@@ -34,7 +34,7 @@ func (snap *Snapshot) PlanState(nodes int) state.State {
 			s.Sites[name] = site.apiServer
 		}
 	}
-	// Every agent hears of a change, so the interval moves in doublings, and is slow to come down.
+	// Each change is sent to every agent, so the interval only doubles or halves, and halves with hysteresis.
 	checks := nodes * max(1, len(snap.Addresses.ClusterIPs))
 	for checks > maxChecksPerSecond*s.CheckIntervalSeconds {
 		s.CheckIntervalSeconds *= 2
@@ -45,7 +45,7 @@ func (snap *Snapshot) PlanState(nodes int) state.State {
 	return s
 }
 
-// ConfigEvents reports what a new state says of the config, and an earlier one did not.
+// ConfigEvents returns an Event for each config error or warning that the earlier state lacked, and for a new config.
 func ConfigEvents(earlier, next state.State) []Event {
 	var events []Event
 	switch {

@@ -124,7 +124,7 @@ func (sp *sitePlanner) overlap() *problem {
 }
 
 func (sp *sitePlanner) imageProblem(inUse image) *problem {
-	if other := sp.filter(func(n *NodeSummary) bool { return n.Reason == api.ReasonSiteNotReady && !inUse.suits(n.Arch) }); len(other) > 0 {
+	if other := sp.filter(func(n *NodeSummary) bool { return n.Reason == api.ReasonSiteNotReady && !inUse.runsOn(n.Arch) }); len(other) > 0 {
 		return &problem{v1alpha1.ReasonWrongArchitecture, fmt.Sprintf(
 			"%s is for %s only, which leaves out %s: set spec.kubeProxy.image to one for every architecture", inUse.ref, inUse.arch, names(other))}
 	}

@@ -11,15 +11,10 @@ import (
 	kubelet "k8s.io/kubelet/pkg/apis"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/internal/provider"
 )
 
 const ownDomain = "mooring.dev"
-
-// providerDomains hold the labels by which providers, and so Mooring, tell whose a node is.
-var providerDomains = []string{"kubernetes.azure.com", "eks.amazonaws.com", "cloud.google.com"}
-
-// gkeProxyGate is a provider's marker too, in a domain that is open to kubelets.
-const gkeProxyGate = "node.kubernetes.io/kube-proxy-ds-ready"
 
 type syncRules struct {
 	patterns []*regexp.Regexp
@@ -28,7 +23,7 @@ type syncRules struct {
 }
 
 func compileSync(c Config) syncRules {
-	s := syncRules{incomplete: !c.stated}
+	s := syncRules{incomplete: !c.explicit}
 	for _, rule := range c.SyncLabels {
 		if pattern, err := regexp.Compile(rule.Regexp); err == nil {
 			s.patterns = append(s.patterns, pattern)
@@ -45,7 +40,7 @@ func (s syncRules) apply(d *draft) {
 		return
 	}
 	host := d.node.ownFacts.labels.Set()
-	matched := map[string]string{} // why, by key
+	matched := map[string]string{} // the reason for each key
 	collided := false
 	for _, key := range slices.Sorted(maps.Keys(host)) {
 		i := slices.IndexFunc(s.patterns, func(p *regexp.Regexp) bool { return p.MatchString(key) })
@@ -55,13 +50,13 @@ func (s syncRules) apply(d *draft) {
 		current, present := d.labels[key]
 		switch foreign := present && d.synced[key] == ""; {
 		case len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(host[key])) > 0:
-			d.warn(api.WarningLabelRefused, fmt.Sprintf("the host label %.80q=%.80q is not a valid label: mend it in /etc/mooring/labels.d", key, host[key]))
+			d.warn(api.WarningLabelRefused, fmt.Sprintf("the host label %.80q=%.80q is not a valid label: fix it in /etc/mooring/labels.d", key, host[key]))
 			matched[key] = ""
 		case !hostMaySet(key):
 			d.warn(api.WarningLabelRefused, fmt.Sprintf("a host may not set the label %s: remove it from /etc/mooring/labels.d", key))
 		case foreign && current != host[key]:
 			d.warn(api.WarningLabelCollision, fmt.Sprintf(
-				"the label %s is %q on the Node and %q on the host: no synced label changes until one of the two gives way", key, current, host[key]))
+				"the label %s is %q on the Node and %q on the host: no synced label changes until one of the two is changed", key, current, host[key]))
 			collided = true
 		case !foreign:
 			matched[key] = "a host label that matches " + s.patterns[i].String()
@@ -77,18 +72,18 @@ func (s syncRules) apply(d *draft) {
 		}
 	}
 	for key, why := range matched {
-		if why != "" { // an invalid value leaves the earlier one
+		if why != "" { // an invalid value keeps the stored one
 			d.labels[key], d.synced[key] = host[key], why
 		}
 	}
 }
 
-// hostMaySet keeps label sync from being a way round NodeRestriction.
+// hostMaySet refuses the labels that a kubelet may not set, so that label sync cannot bypass NodeRestriction.
 func hostMaySet(key string) bool {
 	if inDomain(key, "kubernetes.io", "k8s.io") {
-		return kubelet.IsKubeletLabel(key) && key != gkeProxyGate
+		return kubelet.IsKubeletLabel(key) && !provider.OwnsLabel(key)
 	}
-	return !inDomain(key, ownDomain) && !inDomain(key, providerDomains...)
+	return !inDomain(key, ownDomain) && !provider.OwnsLabel(key)
 }
 
 // inDomain reports whether a label's prefix is one of the domains, or below one.

@@ -9,7 +9,7 @@ import (
 	"unicode"
 )
 
-// printable makes text that a node chose short, and safe for a terminal.
+// printable shortens text that came from a node, and makes it safe for a terminal.
 func printable(text string) string {
 	return fmt.Sprintf("%.400s", strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
@@ -36,7 +36,7 @@ func nodeCount(n int) string {
 	return fmt.Sprintf("%d nodes", n)
 }
 
-// digest returns a short name for the parts.
+// digest returns a short hash of the parts.
 func digest(parts ...string) string {
 	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
 	return hex.EncodeToString(sum[:5])

@@ -8,7 +8,7 @@ import (
 )
 
 // Timers holds one node's timers. The caller keeps it between plans. It is not
-// stored, so every wait starts again on failover, which errs on the safe side.
+// stored, so a failover restarts every wait, and never shortens one.
 type Timers struct {
 	foreignRunning bool
 	foreignGone    time.Time
@@ -29,7 +29,7 @@ func since(timer *time.Time, holds bool, now time.Time) time.Time {
 
 // takeover returns when to stop waiting for a foreign proxy that went away, or zero.
 func (t *Timers) takeover(node *Node, delay time.Duration, now time.Time) time.Time {
-	// Facts of an earlier boot count here: what ran then may be about to start.
+	// Facts from an earlier boot count here, because a proxy that ran then may be about to start.
 	if _, running := node.facts.Foreign(facts.Live, facts.Starting); running {
 		t.foreignRunning, t.foreignGone = true, time.Time{}
 		return time.Time{}

@@ -33,7 +33,8 @@ const namespace = api.DefaultNamespace
 
 type set = map[string]string
 
-// world applies plans to objects in timers, on a clock of its own.
+// world applies plans to objects in memory, on a clock of its own. Like the
+// coordinator, it acts only on what the tracker asks for. Tests change the objects in place.
 type world struct {
 	t *testing.T
 	plan.Cluster

@@ -8,7 +8,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/plan"
 )
 
-// Cluster is what a scrape reads, so that no gauge outlives its Site or node.
+// Cluster is read at each scrape, so that a gauge disappears with its Site or node.
 type Cluster interface {
 	// Snapshot is nil until the caches are full.
 	Snapshot() *plan.Snapshot
@@ -81,7 +81,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		add(doublyServed, one(n.Doubled), site)
 		if status := metav1.ConditionStatus(n.Reachability); status != "" {
 			cause := n.Cause
-			// And any condition, which stands while its agent restarts.
+			// A kubelet can also write any condition, which is kept while its agent restarts.
 			if cause.Remedy() == "" || status != metav1.ConditionTrue && status != metav1.ConditionFalse && status != metav1.ConditionUnknown {
 				status, cause = metav1.ConditionUnknown, api.CauseUnknown
 			}

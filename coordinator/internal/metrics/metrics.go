@@ -18,7 +18,7 @@ import (
 // maxRoles bounds the values of the role label, which nodes can choose.
 const maxRoles = 100
 
-// Stand-ins for a role that is past maxRoles, or is no valid name. Neither can be a real one.
+// These label values replace a role that is past maxRoles or is invalid. No real role starts with an underscore.
 const (
 	otherRole   = "_other"
 	InvalidRole = "_invalid"
@@ -60,7 +60,7 @@ type Metrics struct {
 	roles map[string]bool
 }
 
-// New returns the metrics of a coordinator that knows what cluster reports.
+// New registers the coordinator's metrics. The gauges are computed from cluster.
 func New(cluster Cluster) *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector{cluster})
@@ -86,7 +86,7 @@ func New(cluster Cluster) *Metrics {
 		}, []string{"role"}),
 		roles: map[string]bool{},
 	}
-	// A counter that first appears at 1 shows no increase.
+	// The counters start at 0, because Prometheus sees no increase in a series that first appears at 1.
 	for _, resource := range []Resource{Node, NodeStatus, Site, DaemonSet, Pod, State} {
 		for _, outcome := range []Outcome{Success, Conflict, Failure} {
 			m.writes.WithLabelValues(string(resource), string(outcome))

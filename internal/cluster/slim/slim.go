@@ -43,7 +43,7 @@ const (
 	statusCapacity, statusAllocatable, statusImages = 1, 2, 8
 )
 
-// cuts says what goes from a message: a field that maps to nil goes whole, and another loses those parts.
+// cuts lists the fields to drop from a message. A nil value drops the whole field, and any other applies to its subfields.
 type cuts map[protowire.Number]cuts
 
 var (
@@ -78,7 +78,7 @@ func (d decoder) Decode(data []byte, defaults *schema.GroupVersionKind, into run
 	return d.whole.Decode(cut(data), defaults, into)
 }
 
-// cut leaves alone what it does not know: JSON, other kinds, and damaged messages.
+// cut drops the unused fields from an encoded Node or NodeList. It returns JSON, other kinds and malformed messages unchanged.
 func cut(data []byte) []byte {
 	for _, kind := range kinds {
 		if message, found := bytes.CutPrefix(data, kind.header); found {
