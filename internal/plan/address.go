@@ -119,8 +119,8 @@ func (snap *Snapshot) apiServerFor(site *v1alpha1.Site) (state.APIServer, *probl
 	return server, nil
 }
 
-// usable reports whether a node with no proxy could use the address. Loopback in
-// the config means a balancer on each node; anywhere else it is another machine's snapshot.
+// usable reports whether a node with no proxy could use the address. A loopback address in the
+// config means a load balancer on each node. From any other source it is valid only on the machine that wrote it.
 func (a Addresses) usable(server state.APIServer) bool {
 	return server.URL != "" && !a.inCluster(server) && (server.Source == state.SourceConfig || !isLoopback(server))
 }

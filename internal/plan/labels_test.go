@@ -212,7 +212,7 @@ func TestExamples(t *testing.T) {
 		"roles-karpenter.yaml": {"karpenter.sh/nodepool=spot", "spot"},
 		"roles-cloud.yaml":     {"mooring.dev/cloud=none", "on-premises"},
 	} {
-		text, err := os.ReadFile(filepath.Join("..", "..", "..", "manifests", "examples", file))
+		text, err := os.ReadFile(filepath.Join("..", "..", "manifests", "examples", file))
 		if err != nil {
 			t.Fatal(err)
 		}
