@@ -1,10 +1,10 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/kubernetes"
@@ -13,8 +13,12 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
+	"github.com/mooring-dev/mooring/internal/simulate"
 	"github.com/mooring-dev/mooring/internal/version"
 )
+
+// slowRead is how long a read may take before the user hears of it.
+const slowRead = 2 * time.Second
 
 // session is what all commands share: the way to the cluster, and the terminal.
 type session struct {
@@ -70,49 +74,11 @@ func (s *session) client() (*kubernetes.Clientset, error) {
 	return kubernetes.NewForConfig(config)
 }
 
-func (s *session) completeContexts(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-	config, _ := s.clientConfig().RawConfig() // a completion has nowhere to report an error
-	return slices.Sorted(maps.Keys(config.Contexts)), cobra.ShellCompDirectiveNoFileComp
-}
-
-// format is the value of --output.
-type format string
-
-const (
-	formatText format = "text"
-	formatJSON format = "json"
-)
-
-func (f *format) String() string { return string(*f) }
-func (f *format) Type() string   { return "format" }
-
-func (f *format) Set(value string) error {
-	if format(value) != formatText && format(value) != formatJSON {
-		return errors.New("write text or json")
+func (s *session) survey(ctx context.Context, proposed simulate.Proposal) (*simulate.Cluster, error) {
+	config, err := s.restConfig()
+	if err != nil {
+		return nil, err
 	}
-	*f = format(value)
-	return nil
-}
-
-// withOutput gives a command the flag that print obeys.
-func (s *session) withOutput(cmd *cobra.Command) *cobra.Command {
-	s.format = formatText
-	cmd.Flags().VarP(&s.format, "output", "o", "text or json")
-	_ = cmd.RegisterFlagCompletionFunc("output", oneOf(string(formatText), string(formatJSON))) // the flag exists
-	return cmd
-}
-
-func oneOf(choices ...string) cobra.CompletionFunc {
-	return cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)
-}
-
-// report is a command's answer. Its JSON form is public.
-type report interface{ text(*screen.Printer) }
-
-func (s *session) print(r report) {
-	if s.format == formatJSON {
-		s.out.JSON(r)
-	} else {
-		r.text(s.out)
-	}
+	defer time.AfterFunc(slowRead, func() { s.progress.Linef("Reading the cluster at %s...", config.Host) }).Stop()
+	return simulate.Run(ctx, config, s.namespace, proposed)
 }
