@@ -28,7 +28,7 @@ func approveCommand(s *session) *cobra.Command {
 		Short: "Show what a Site's brake is holding, and release it",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
-			c, err := s.survey(ctx, simulate.Proposal{})
+			c, err := s.simulate(ctx, simulate.Proposal{})
 			if err != nil {
 				return err
 			}
@@ -36,27 +36,27 @@ func approveCommand(s *session) *cobra.Command {
 			if site == nil {
 				return noSuchSite(c, args[0])
 			}
-			r, err := heldBy(c, site)
+			r, err := newApproveReport(c, site)
 			if err != nil {
 				return err
 			}
 			if r.ID == "" || dryRun {
-				return s.conclude(r, r.gaps, r.ID != "")
+				return s.printReport(r, r.readErrors, r.ID != "")
 			}
 			if err := s.confirm(ctx, yes, r.text, "Take their proxy away?"); err != nil {
 				return err
 			}
-			// The id releases this cause alone, however the Site has changed since it was read.
+			// The id identifies the change that was shown, so the approval releases no other, even if the Site has changed since.
 			if err := s.annotateSite(ctx, site.Name, api.AnnotationApprove, &r.ID); err != nil {
 				return err
 			}
 			r.Approved = true
-			// Having approved, it must not exit as if it had not.
-			_ = s.conclude(r, r.gaps, false)
+			// The approval is written, so exit with 0 even if some reads failed.
+			_ = s.printReport(r, r.readErrors, false)
 			return nil
 		},
 	}
-	s.oneName(cmd, v1alpha1.SiteResource)
+	s.requireOneName(cmd, v1alpha1.SiteResource)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Only show what is held")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "Do not ask, even at a terminal")
 	return s.withOutput(cmd)
@@ -70,7 +70,7 @@ type approveReport struct {
 	Nodes    []heldNode `json:"nodes"`
 	Approved bool       `json:"approved"`
 	Paused   bool       `json:"paused"`
-	gaps
+	readErrors
 }
 
 type heldNode struct {
@@ -78,8 +78,8 @@ type heldNode struct {
 	Evidence string `json:"evidence"`
 }
 
-func heldBy(c *simulate.Cluster, site *simulate.Site) (*approveReport, error) {
-	r := &approveReport{Site: site.Name, Nodes: []heldNode{}, Paused: site.Paused || c.Config.Paused, gaps: gaps{c.Unread}}
+func newApproveReport(c *simulate.Cluster, site *simulate.Site) (*approveReport, error) {
+	r := &approveReport{Site: site.Name, Nodes: []heldNode{}, Paused: site.Paused || c.Config.Paused, readErrors: readErrors{c.Unread}}
 	for _, n := range c.Nodes {
 		if n.Stored.Site == site.Name && n.Planned.Reason == api.ReasonHeld {
 			r.Nodes = append(r.Nodes, heldNode{n.Name, n.Evidence})
@@ -88,7 +88,7 @@ func heldBy(c *simulate.Cluster, site *simulate.Site) (*approveReport, error) {
 	switch brake := site.Status.Brake; {
 	case site.Stored == nil && len(r.Nodes) > 0:
 		return nil, fmt.Errorf("the Site %s is gone, and its DaemonSet still serves %s: to release them, delete DaemonSet %s",
-			site.Name, count(len(r.Nodes), "node"), api.DaemonSetName(site.Name))
+			site.Name, plural(len(r.Nodes), "node"), api.DaemonSetName(site.Name))
 	case brake.ID == "":
 	case brake.ID != site.Stored.Status.Brake.ID:
 		return nil, errors.New("the coordinator has not engaged the brake for this change yet; kubectl mooring status says whether it leads, or is paused")
@@ -104,9 +104,9 @@ func (r *approveReport) text(p *screen.Printer) {
 		return
 	}
 	if r.Approved {
-		p.Linef("Released brake %s of Site %s. With no successor, the managed proxy stops on %s:", r.ID, r.Site, count(r.Count, "node"))
+		p.Linef("Released brake %s of Site %s. With no successor, the managed proxy stops on %s:", r.ID, r.Site, plural(r.Count, "node"))
 	} else {
-		p.Linef("Brake %s of Site %s keeps the only proxy on %s:", r.ID, r.Site, count(r.Count, "node"))
+		p.Linef("Brake %s of Site %s keeps the only proxy on %s:", r.ID, r.Site, plural(r.Count, "node"))
 	}
 	var rows [][]screen.Text
 	for _, n := range r.Nodes {
@@ -118,7 +118,7 @@ func (r *approveReport) text(p *screen.Printer) {
 	}
 }
 
-// confirm shows what is at stake and asks, if there is someone to ask.
+// confirm calls show and asks the question. It does neither with --yes, or if standard input is not a terminal.
 func (s *session) confirm(ctx context.Context, yes bool, show func(*screen.Printer), question string) error {
 	if in, isFile := s.streams.In.(*os.File); yes || !isFile || !term.IsTerminal(int(in.Fd())) {
 		return nil
@@ -127,7 +127,7 @@ func (s *session) confirm(ctx context.Context, yes bool, show func(*screen.Print
 	fmt.Fprint(s.streams.Err, question+" [y/N] ")
 	answers := make(chan string, 1)
 	go func() {
-		line, _ := bufio.NewReader(s.streams.In).ReadString('\n') // no answer is no
+		line, _ := bufio.NewReader(s.streams.In).ReadString('\n') // a read error counts as "no"
 		answers <- strings.ToLower(strings.TrimSpace(line))
 	}()
 	select {
@@ -142,8 +142,8 @@ func (s *session) confirm(ctx context.Context, yes bool, show func(*screen.Print
 	return errFindings
 }
 
-// annotation returns a merge patch that sets one, or with nil removes it.
-func annotation(key string, value *string) []byte {
+// annotationPatch returns a merge patch that sets an annotation, or removes it if value is nil.
+func annotationPatch(key string, value *string) []byte {
 	patch, _ := json.Marshal(map[string]map[string]map[string]*string{"metadata": {"annotations": {key: value}}}) // strings always encode
 	return patch
 }
@@ -157,6 +157,6 @@ func (s *session) annotateSite(ctx context.Context, name, key string, value *str
 	if err != nil {
 		return err
 	}
-	_, err = client.Resource(v1alpha1.SiteResource).Patch(ctx, name, types.MergePatchType, annotation(key, value), metav1.PatchOptions{})
+	_, err = client.Resource(v1alpha1.SiteResource).Patch(ctx, name, types.MergePatchType, annotationPatch(key, value), metav1.PatchOptions{})
 	return err
 }

@@ -75,7 +75,7 @@ as root on the machine; it has a --help of its own.`,
 	flags.StringSliceVar(&options.Skip, "skip", nil, "Preflight checks to leave out")
 
 	_ = cmd.RegisterFlagCompletionFunc("site", s.completeNames(v1alpha1.SiteResource)) // the flags exist
-	_ = cmd.RegisterFlagCompletionFunc("format", oneOf(
+	_ = cmd.RegisterFlagCompletionFunc("format", completeChoices(
 		string(bootstrap.FormatScript), string(bootstrap.FormatCloudInit), string(bootstrap.FormatKubeletArgs), string(bootstrap.FormatToken)))
 	return cmd
 }
@@ -121,14 +121,14 @@ func (s *session) bootstrap(cmd *cobra.Command, options bootstrap.Options) error
 	for _, note := range result.Notes {
 		s.progress.Linef("%s", note)
 	}
-	// Not through s.out, which would escape what the script must get as it was typed.
+	// s.out would escape control characters, and the script must be written byte for byte.
 	if _, err := io.WriteString(s.streams.Out, result.Output); err != nil {
 		return fmt.Errorf("writing the output: %w", err)
 	}
 	return nil
 }
 
-// makePrivate mends the mode of a file that the shell made for "> join.sh".
+// makePrivate removes the group's and others' permissions if out is a regular file, as with "> join.sh".
 func makePrivate(out io.Writer) error {
 	file, ok := out.(*os.File)
 	if !ok {

@@ -54,7 +54,7 @@ func checkCommand(s *session) *cobra.Command {
 	flags.DurationVar(&f.timeout, "timeout", 20*time.Second, "How long a node has to reach the new Service, once its pod runs")
 	flags.IntVar(&f.parallel, "parallel", 50, "How many nodes to check at once")
 	_ = cmd.RegisterFlagCompletionFunc("node", s.completeNames(nodeResource)) // the flags exist
-	_ = cmd.RegisterFlagCompletionFunc("from", oneOf(fromHost, fromPod))
+	_ = cmd.RegisterFlagCompletionFunc("from", completeChoices(fromHost, fromPod))
 	return s.withOutput(cmd)
 }
 
@@ -65,19 +65,19 @@ func (s *session) check(ctx context.Context, f checkFlags) error {
 	case f.timeout <= 0 || f.parallel < 1:
 		return errors.New("--timeout and --parallel must be above 0")
 	}
-	c, err := s.survey(ctx, simulate.Proposal{})
+	c, err := s.simulate(ctx, simulate.Proposal{})
 	if err != nil {
 		return err
 	}
-	if err := f.choose(c); err != nil {
+	if err := f.selectNodes(c); err != nil {
 		return err
 	}
 	client, err := s.client()
 	if err != nil {
 		return err
 	}
-	opts := check.Options{Namespace: s.namespace, PodNetwork: f.from == fromPod, Patience: f.timeout, Parallel: f.parallel}
-	if opts.Agent, err = s.probePod(ctx, f.image); err != nil {
+	opts := check.Options{Namespace: s.namespace, PodNetwork: f.from == fromPod, Timeout: f.timeout, Parallel: f.parallel}
+	if opts.Agent, err = s.probePodSpec(ctx, f.image); err != nil {
 		return err
 	}
 	if f.service != "" {
@@ -86,19 +86,19 @@ func (s *session) check(ctx context.Context, f checkFlags) error {
 		}
 	}
 
-	r := &checkReport{From: f.from, Service: f.service, Nodes: []checkedNode{}, gaps: gaps{c.Unread}}
-	opts.Done = func(result check.Result) {
+	r := &checkReport{From: f.from, Service: f.service, Nodes: []checkedNode{}, readErrors: readErrors{c.Unread}}
+	opts.OnResult = func(result check.Result) {
 		r.add(c.Node(result.Node), result)
 		s.progress.Linef("[%s/%s] %s: %s", len(r.Nodes), len(c.Nodes), result.Node, verdictText(result.Verdict))
 	}
-	s.progress.Linef("Checking %s from the %s network...", count(len(c.Nodes), "node"), f.from)
+	s.progress.Linef("Checking %s from the %s network...", plural(len(c.Nodes), "node"), f.from)
 	err = check.Run(ctx, client, c.Nodes, opts)
 	slices.SortFunc(r.Nodes, func(a, b checkedNode) int { return cmp.Compare(a.Node, b.Node) })
 	if err != nil && len(r.Nodes) == 0 {
 		return err
 	}
-	// What could not be read only makes the causes vaguer, and the verdicts stand.
-	_ = s.conclude(r, r.gaps, false)
+	// Read errors make the causes less specific but do not affect the verdicts, so they do not set the exit code.
+	_ = s.printReport(r, r.readErrors, false)
 	switch {
 	case err != nil:
 		return err
@@ -110,8 +110,8 @@ func (s *session) check(ctx context.Context, f checkFlags) error {
 	return nil
 }
 
-// choose keeps the nodes that are named, and those of the Sites that are.
-func (f checkFlags) choose(c *simulate.Cluster) error {
+// selectNodes keeps in c the nodes of --node and the Linux nodes of --site. With neither flag it keeps all Linux nodes.
+func (f checkFlags) selectNodes(c *simulate.Cluster) error {
 	for _, name := range f.nodes {
 		if c.Node(name) == nil {
 			return noSuchNode(c, name)
@@ -127,14 +127,14 @@ func (f checkFlags) choose(c *simulate.Cluster) error {
 		return !slices.Contains(f.nodes, n.Name) && (!n.Linux || !all && !slices.ContainsFunc(f.sites, n.In))
 	})
 	if len(c.Nodes) == 0 {
-		return absent(c, errors.New("there is no Linux node to check"))
+		return notFound(c, errors.New("there is no Linux node to check"))
 	}
 	return nil
 }
 
-// probePod returns the agent's pod template, with the image replaced if one is given.
-func (s *session) probePod(ctx context.Context, image string) (*corev1.PodSpec, error) {
-	agent, err := s.agentPod(ctx)
+// probePodSpec returns the agent's pod template, with the image replaced if one is given.
+func (s *session) probePodSpec(ctx context.Context, image string) (*corev1.PodSpec, error) {
+	agent, err := s.agentPodSpec(ctx)
 	switch {
 	case err == nil:
 		if i := slices.IndexFunc(agent.Containers, func(c corev1.Container) bool { return c.Name == "agent" }); i > 0 {
@@ -157,14 +157,14 @@ type checkReport struct {
 	Failed    int           `json:"failed"`
 	Unchecked int           `json:"unchecked"`
 	Nodes     []checkedNode `json:"nodes"`
-	gaps
+	readErrors
 }
 
 type checkedNode struct {
 	check.Result
 	Site string `json:"site"`
 	advice
-	// AgentCause is set if the node passed, and yet fails one of the agent's checks.
+	// AgentCause is set if the node passed, but one of its agent's own checks fails.
 	AgentCause api.Cause `json:"agentCause,omitempty"`
 }
 
@@ -192,7 +192,7 @@ func verdictText(v check.Verdict) screen.Text {
 	case check.Failed:
 		return screen.Bad(v)
 	}
-	return screen.Doubt(v)
+	return screen.Warning(v)
 }
 
 func (r *checkReport) text(p *screen.Printer) {

@@ -14,9 +14,10 @@ import (
 	"k8s.io/client-go/metadata"
 )
 
-// completionTimeout keeps a dead cluster from hanging the shell.
+// completionTimeout keeps an unreachable cluster from hanging the shell.
 const completionTimeout = 3 * time.Second
 
+// completeNames completes the names of a cluster-scoped resource.
 func (s *session) completeNames(resource schema.GroupVersionResource) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
@@ -42,8 +43,8 @@ func (s *session) completeNames(resource schema.GroupVersionResource) cobra.Comp
 	}
 }
 
-// oneName makes a command take a single name, which the shell can complete.
-func (s *session) oneName(cmd *cobra.Command, resource schema.GroupVersionResource) {
+// requireOneName makes a command take exactly one object's name, and sets up its completion.
+func (s *session) requireOneName(cmd *cobra.Command, resource schema.GroupVersionResource) {
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 {
 			return fmt.Errorf("give one name: %s", cmd.UseLine())
@@ -63,6 +64,6 @@ func (s *session) completeContexts(*cobra.Command, []string, string) ([]string, 
 	return slices.Sorted(maps.Keys(config.Contexts)), cobra.ShellCompDirectiveNoFileComp
 }
 
-func oneOf(choices ...string) cobra.CompletionFunc {
+func completeChoices(choices ...string) cobra.CompletionFunc {
 	return cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)
 }

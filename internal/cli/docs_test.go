@@ -48,7 +48,8 @@ func TestEveryAnchorLeadsToItsHeading(t *testing.T) {
 		if constant[1] == "Reason" {
 			a = reasonAdvice(api.Reason(constant[2]))
 		}
-		if page, anchor, found := strings.Cut(a.Docs, "#"); !found || !strings.Contains(strings.ToLower(read(page)), "# "+anchor+"\n") {
+		path, isURL := strings.CutPrefix(a.Docs, "https://github.com/mooring-dev/mooring/blob/main/")
+		if page, anchor, found := strings.Cut(path, "#"); !isURL || !found || !strings.Contains(strings.ToLower(read(page)), "# "+anchor+"\n") {
 			t.Errorf("%s leads to %q, where there is no such heading", constant[2], a.Docs)
 		}
 	}

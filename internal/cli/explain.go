@@ -26,7 +26,7 @@ func explainCommand(s *session) *cobra.Command {
 		Use:   "explain NODE",
 		Short: "Say who proxies a node and why, and what to do next",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := s.survey(cmd.Context(), simulate.Proposal{})
+			c, err := s.simulate(cmd.Context(), simulate.Proposal{})
 			if err != nil {
 				return err
 			}
@@ -37,11 +37,11 @@ func explainCommand(s *session) *cobra.Command {
 			}
 			r := explain(c, n)
 			r.Pods, err = s.podsOn(cmd.Context(), name)
-			r.note(err)
-			return s.conclude(r, r.gaps, len(r.Troubles) > 0)
+			r.addError(err)
+			return s.printReport(r, r.readErrors, len(r.Troubles) > 0)
 		},
 	}
-	s.oneName(cmd, nodeResource)
+	s.requireOneName(cmd, nodeResource)
 	return s.withOutput(cmd)
 }
 
@@ -51,17 +51,17 @@ type explainReport struct {
 	FactsError string       `json:"factsError,omitempty"`
 	// FactsAreCurrent is false for facts of an earlier boot.
 	FactsAreCurrent bool `json:"factsAreCurrent"`
-	// Decision ends with the row that won. It is empty if the plan's inputs could not be read.
-	Decision []triedRow `json:"decision"`
+	// Decision lists the decision table's rows down to the first that applies. It is empty if the plan's inputs could not be read.
+	Decision []decisionRow `json:"decision"`
 	advice
 	Labels        []ownedLabel       `json:"labels"`
 	LabelWarnings []api.LabelWarning `json:"labelWarnings"`
 	Pending       *nodeChange        `json:"pending,omitempty"`
 	Pods          []podSummary       `json:"pods"`
-	gaps
+	readErrors
 }
 
-type triedRow struct {
+type decisionRow struct {
 	simulate.Row
 	Applies  bool   `json:"applies"`
 	Evidence string `json:"evidence,omitempty"`
@@ -90,17 +90,17 @@ type termination struct {
 func explain(c *simulate.Cluster, n *simulate.Node) *explainReport {
 	r := &explainReport{
 		nodeSummary: summarize(n), Facts: n.Facts, FactsError: n.FactsError, FactsAreCurrent: n.CurrentFacts != nil,
-		advice: reasonAdvice(n.Planned.Reason), LabelWarnings: orEmpty(n.Warnings), gaps: gaps{c.Unread},
-		Decision: []triedRow{}, Labels: []ownedLabel{},
+		advice: reasonAdvice(n.Planned.Reason), LabelWarnings: orEmpty(n.Warnings), readErrors: readErrors{c.Unread},
+		Decision: []decisionRow{}, Labels: []ownedLabel{},
 	}
 	if c.Planned {
 		for _, row := range c.Table[:n.Row] {
-			r.Decision = append(r.Decision, triedRow{Row: row})
+			r.Decision = append(r.Decision, decisionRow{Row: row})
 		}
-		r.Decision = append(r.Decision, triedRow{c.Table[n.Row], true, n.Evidence})
+		r.Decision = append(r.Decision, decisionRow{c.Table[n.Row], true, n.Evidence})
 	}
 	if n.Changes() {
-		r.Pending = new(changeOf(n))
+		r.Pending = new(newNodeChange(n))
 	}
 
 	why := map[string]string{
@@ -121,7 +121,7 @@ func explain(c *simulate.Cluster, n *simulate.Node) *explainReport {
 	return r
 }
 
-// podsOn returns the agent and the managed proxy of a node.
+// podsOn summarizes the agent's pod and the managed proxy's pod on a node.
 func (s *session) podsOn(ctx context.Context, node string) ([]podSummary, error) {
 	summaries := []podSummary{}
 	client, err := s.client()
@@ -160,9 +160,9 @@ func (r *explainReport) text(p *screen.Printer) {
 	p.Table("", [][]screen.Text{
 		{screen.Bold("Node"), screen.Plain(r.Name)},
 		{screen.Bold("Site"), orDash(r.Site)},
-		{screen.Bold("Proxy"), screen.Plain(proxiedBy(r.Proxies))},
+		{screen.Bold("Proxy"), screen.Plain(runningProxies(r.Proxies))},
 		{screen.Bold("Reason"), reasonText(r.StoredReason, r.Reason)},
-		{screen.Bold("ClusterIPs"), r.reachText()},
+		{screen.Bold("ClusterIPs"), r.reachabilityText()},
 	})
 	section := func(title string, wanted bool, body func(*screen.Printer)) {
 		if wanted {
@@ -188,16 +188,16 @@ func (r *explainReport) printFacts(p *screen.Printer) {
 	var rows [][]screen.Text
 	add := func(name string, value screen.Text) { rows = append(rows, []screen.Text{screen.Plain(name), value}) }
 	if !r.FactsAreCurrent {
-		add("boot", screen.Doubt("an earlier one, so the proxies and checks below are history"))
+		add("boot", screen.Warning("an earlier one, so the proxies and checks below are history"))
 	}
 	if f.Cloud == nil {
-		add("cloud", screen.Doubt("unknown"))
+		add("cloud", screen.Warning("unknown"))
 	} else {
 		parts := []string{string(f.Cloud.Provider), f.Cloud.Region, f.Cloud.Zone, f.Cloud.InstanceType, f.Cloud.Evidence}
 		add("cloud", screen.Plain(strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ", ")))
 	}
 	if len(f.Proxies) == 0 {
-		add("proxy", screen.Plain(proxiedBy(f.Proxies)))
+		add("proxy", screen.Plain(runningProxies(f.Proxies)))
 	}
 	for _, proxy := range f.Proxies {
 		text := proxyText(proxy)
@@ -218,7 +218,7 @@ func (r *explainReport) printFacts(p *screen.Printer) {
 		}
 	}
 	for _, w := range f.Warnings {
-		add("warning", screen.Doubt(string(w.Source)+": "+w.Message))
+		add("warning", screen.Warning(string(w.Source)+": "+w.Message))
 	}
 	p.Table("  ", rows)
 }
@@ -245,13 +245,13 @@ func (r *explainReport) printLabels(p *screen.Printer) {
 	}
 	p.Table("  ", rows)
 	for _, w := range r.LabelWarnings {
-		p.Linef("  %s: %s", screen.Doubt(w.Reason), w.Message)
+		p.Linef("  %s: %s", screen.Warning(w.Reason), w.Message)
 	}
 }
 
 func (r *explainReport) printPods(p *screen.Printer) {
 	for _, pod := range r.Pods {
-		p.Linef("  %s: %s, %s", pod.Name, pod.State, count(pod.Restarts, "restart"))
+		p.Linef("  %s: %s, %s", pod.Name, pod.State, plural(pod.Restarts, "restart"))
 		if t := pod.LastTermination; t != nil {
 			p.Linef("    It last ended with code %s (%s)%s", t.ExitCode, t.Reason, screen.Lines(strings.TrimSuffix(":\n"+t.Message, ":\n")))
 		}
@@ -259,17 +259,17 @@ func (r *explainReport) printPods(p *screen.Printer) {
 }
 
 func (r *explainReport) printNext(p *screen.Printer) {
-	covered := false
+	reasonShown := false
 	for _, t := range r.Troubles {
-		// Whoever reads this has followed that advice already.
+		// This remedy would tell the user to run the command that they are running.
 		if strings.Contains(t.Remedy, "mooring explain") {
 			t.Remedy = "The decision and the pods above say why."
 		}
 		p.Linef("  %s: %s", screen.Bad(t.title()), t.Message)
 		t.print(p, "    ")
-		covered = covered || t.Reason == r.Reason
+		reasonShown = reasonShown || t.Reason == r.Reason
 	}
-	if !covered && (len(r.Troubles) == 0 || r.Reason != api.ReasonManaged) {
+	if !reasonShown && (len(r.Troubles) == 0 || r.Reason != api.ReasonManaged) {
 		p.Linef("  %s", r.Reason)
 		r.print(p, "    ")
 	}

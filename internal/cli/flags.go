@@ -32,11 +32,11 @@ func (f *format) Set(value string) error {
 	return nil
 }
 
-// withOutput gives a command the flag that print obeys.
+// withOutput adds --output to a command.
 func (s *session) withOutput(cmd *cobra.Command) *cobra.Command {
 	s.format = formatText
 	cmd.Flags().VarP(&s.format, "output", "o", "text or json")
-	_ = cmd.RegisterFlagCompletionFunc("output", oneOf(string(formatText), string(formatJSON))) // the flag exists
+	_ = cmd.RegisterFlagCompletionFunc("output", completeChoices(string(formatText), string(formatJSON))) // the flag exists
 	return cmd
 }
 
@@ -51,7 +51,7 @@ func (f *fileFlag) addTo(cmd *cobra.Command) {
 func (f fileFlag) read(s *session) (simulate.Proposal, error) {
 	proposed, skipped, err := proposal.Read(f, s.streams.In)
 	if len(skipped) > 0 {
-		s.progress.Linef("Skipping what is neither a Site nor the config: %s.", few(skipped))
+		s.progress.Linef("Skipping what is neither a Site nor the config: %s.", shortList(skipped))
 	}
 	return proposed, err
 }
@@ -64,8 +64,8 @@ func (f *siteFlag) addTo(cmd *cobra.Command, s *session) {
 	_ = cmd.RegisterFlagCompletionFunc("site", s.completeNames(v1alpha1.SiteResource)) // the flag exists
 }
 
-// narrow drops the other Sites and their nodes.
-func (f siteFlag) narrow(c *simulate.Cluster) error {
+// filter removes from c the Sites that were not named, and their nodes.
+func (f siteFlag) filter(c *simulate.Cluster) error {
 	if len(f) == 0 {
 		return nil
 	}
@@ -85,20 +85,21 @@ func noSuchSite(c *simulate.Cluster, name string) error {
 		names = append(names, site.Name)
 	}
 	if len(names) == 0 {
-		return absent(c, fmt.Errorf("there is no Site %q, nor any other", name))
+		return notFound(c, fmt.Errorf("there is no Site %q, nor any other", name))
 	}
-	return absent(c, fmt.Errorf("there is no Site %q, only %s", name, few(names)))
+	return notFound(c, fmt.Errorf("there is no Site %q, only %s", name, shortList(names)))
 }
 
 func noSuchNode(c *simulate.Cluster, name string) error {
 	if len(c.Nodes) > 0 {
-		c = &simulate.Cluster{Planned: true} // the Nodes were read
+		c = &simulate.Cluster{Planned: true} // the Nodes were listed, so other read errors do not matter
 	}
-	return absent(c, fmt.Errorf("there is no node %q; kubectl mooring nodes lists them", name))
+	return notFound(c, fmt.Errorf("there is no node %q; kubectl mooring nodes lists them", name))
 }
 
-// absent returns err, unless the object may only be missing from what could be read.
-func absent(c *simulate.Cluster, err error) error {
+// notFound returns err, which says that an object does not exist. If the cluster could not be read in full,
+// the object may exist after all, so it returns the read errors instead.
+func notFound(c *simulate.Cluster, err error) error {
 	if !c.Planned {
 		return fmt.Errorf("could not read: %s", strings.Join(c.Unread, "\n"))
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
-// few names the first items, and counts the rest.
-func few(items []string) string {
+// shortList joins the first five items, and says how many more there are.
+func shortList(items []string) string {
 	const most = 5
 	if len(items) > most {
 		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
@@ -24,7 +24,8 @@ func few(items []string) string {
 	return strings.Join(items, ", ")
 }
 
-func count[N int | int32](n N, noun string) string {
+// plural returns a number with its noun, such as "1 node" or "2 nodes".
+func plural[N int | int32](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
@@ -35,7 +36,7 @@ func orDash[S ~string](s S) screen.Text { return screen.Plain(cmp.Or(s, "-")) }
 
 func number(n int32) screen.Text { return screen.Plain(fmt.Sprint(n)) }
 
-// sentence gives a clause its capital and its full stop.
+// sentence capitalizes a clause and ends it with a full stop.
 func sentence(clause string) string {
 	if clause == "" {
 		return ""
@@ -43,7 +44,7 @@ func sentence(clause string) string {
 	return strings.ToUpper(clause[:1]) + strings.TrimSuffix(clause[1:], ".") + "."
 }
 
-func reachText(r simulate.Reach) screen.Text {
+func reachabilityText(r simulate.Reach) screen.Text {
 	switch r.Status {
 	case "":
 		return orDash("")
@@ -52,13 +53,13 @@ func reachText(r simulate.Reach) screen.Text {
 	case metav1.ConditionFalse:
 		return screen.Bad(r.Cause)
 	}
-	return screen.Doubt(r.Cause)
+	return screen.Warning(r.Cause)
 }
 
-// reasonText shows the stored reason too, where the coordinator has yet to replace it.
+// reasonText shows "stored -> planned" if the coordinator has not yet written the planned reason to the Node.
 func reasonText(stored, planned api.Reason) screen.Text {
 	if stored != "" && stored != planned {
-		return screen.Doubt(stored + " -> " + planned)
+		return screen.Warning(stored + " -> " + planned)
 	}
 	return orDash(planned)
 }
@@ -84,8 +85,8 @@ func proxyText(p facts.Proxy) string {
 	return name
 }
 
-// proxiedBy says what serves a node. The proxies are nil when they are unknown.
-func proxiedBy(proxies []facts.Proxy) string {
+// runningProxies names the Service proxies that are live or starting. A nil list means that they are unknown.
+func runningProxies(proxies []facts.Proxy) string {
 	if proxies == nil {
 		return "unknown"
 	}
@@ -101,13 +102,13 @@ func proxiedBy(proxies []facts.Proxy) string {
 	return cmp.Or(strings.Join(slices.Compact(running), ","), "none")
 }
 
-func changeLine(p *screen.Printer, c simulate.Change) {
+func printChange(p *screen.Printer, c simulate.Change) {
 	switch {
 	case c.From == nil:
 		p.Linef("  %s", screen.Good("+ "+c.Key+"="+*c.To))
 	case c.To == nil:
 		p.Linef("  %s", screen.Bad("- "+c.Key+"="+*c.From))
 	default:
-		p.Linef("  %s", screen.Doubt("~ "+c.Key+": "+*c.From+" -> "+*c.To))
+		p.Linef("  %s", screen.Warning("~ "+c.Key+": "+*c.From+" -> "+*c.To))
 	}
 }

@@ -32,20 +32,20 @@ func imagesCommand(s *session) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			c, err := s.survey(cmd.Context(), proposed)
+			c, err := s.simulate(cmd.Context(), proposed)
 			if err != nil {
 				return err
 			}
-			if err := sites.narrow(c); err != nil {
+			if err := sites.filter(c); err != nil {
 				return err
 			}
-			r := &imagesReport{Images: []neededImage{}, gaps: gaps{c.Unread}}
-			switch agent, err := s.agentPod(cmd.Context()); {
+			r := &imagesReport{Images: []neededImage{}, readErrors: readErrors{c.Unread}}
+			switch agent, err := s.agentPodSpec(cmd.Context()); {
 			case apierrors.IsNotFound(err):
 				s.progress.Linef("Mooring is not installed in %s, so its image is that of this plugin's release.", s.namespace)
 				r.add(defaultRepository+":"+version.String(), "", api.AgentName)
 			case err != nil:
-				r.note(err)
+				r.addError(err)
 			default:
 				for _, container := range slices.Concat(agent.InitContainers, agent.Containers) {
 					r.add(container.Image, "", api.AgentName)
@@ -65,7 +65,7 @@ func imagesCommand(s *session) *cobra.Command {
 					s.progress.Linef("%s must be a copy of %s.", image.Name, image.CopyOf)
 				}
 			}
-			return s.conclude(r, r.gaps, false)
+			return s.printReport(r, r.readErrors, false)
 		},
 	}
 	files.addTo(cmd)
@@ -73,8 +73,8 @@ func imagesCommand(s *session) *cobra.Command {
 	return s.withOutput(cmd)
 }
 
-// agentPod returns the pod template of the agent's DaemonSet.
-func (s *session) agentPod(ctx context.Context) (*corev1.PodSpec, error) {
+// agentPodSpec returns the pod template of the agent's DaemonSet.
+func (s *session) agentPodSpec(ctx context.Context) (*corev1.PodSpec, error) {
 	client, err := s.client()
 	if err != nil {
 		return nil, err
@@ -88,24 +88,24 @@ func (s *session) agentPod(ctx context.Context) (*corev1.PodSpec, error) {
 
 type imagesReport struct {
 	Images []neededImage `json:"images"`
-	gaps
+	readErrors
 }
 
 type neededImage struct {
 	Name   string `json:"name"`
 	CopyOf string `json:"copyOf,omitempty"`
-	// UsedBy names DaemonSets.
+	// UsedBy names the DaemonSets that run the image.
 	UsedBy []string `json:"usedBy"`
 }
 
-func (r *imagesReport) add(name, copyOf, user string) {
+func (r *imagesReport) add(name, copyOf, daemonSet string) {
 	i := slices.IndexFunc(r.Images, func(image neededImage) bool { return image.Name == name })
 	switch {
 	case name == "":
 	case i < 0:
-		r.Images = append(r.Images, neededImage{name, copyOf, []string{user}})
-	case !slices.Contains(r.Images[i].UsedBy, user):
-		r.Images[i].UsedBy = append(r.Images[i].UsedBy, user)
+		r.Images = append(r.Images, neededImage{name, copyOf, []string{daemonSet}})
+	case !slices.Contains(r.Images[i].UsedBy, daemonSet):
+		r.Images[i].UsedBy = append(r.Images[i].UsedBy, daemonSet)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 )
 
-// renewalWait is time enough for a leader to renew its Lease twice.
+// renewalWait is long enough for a leader to renew its Lease twice.
 const renewalWait = 3 * time.Second
 
 // leaderState says whether a coordinator leads.
@@ -29,10 +29,11 @@ const (
 
 type leader struct {
 	State leaderState `json:"state"`
-	// Name is that of its pod.
+	// Name is the name of the leader's pod.
 	Name string `json:"name,omitempty"`
 }
 
+// findLeader reads the coordinator's Lease to tell whether a replica is still renewing it.
 func findLeader(ctx context.Context, client kubernetes.Interface, namespace string) (leader, error) {
 	var first *coordinationv1.Lease
 	for deadline := time.Now().Add(renewalWait); time.Now().Before(deadline); {
@@ -49,7 +50,7 @@ func findLeader(ctx context.Context, client kubernetes.Interface, namespace stri
 		if first == nil {
 			first = lease
 		}
-		// This machine's clock may be wrong, so a Lease that looks old gets a chance to move.
+		// This machine's clock may be wrong, so a Lease that looks expired still counts if it is renewed while we wait.
 		fresh := time.Since(spec.RenewTime.Time).Abs() < time.Duration(*spec.LeaseDurationSeconds)*time.Second
 		if fresh || !spec.RenewTime.Equal(first.Spec.RenewTime) {
 			name, _, _ := strings.Cut(*spec.HolderIdentity, "_")

@@ -24,25 +24,25 @@ func nodesCommand(s *session) *cobra.Command {
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			wanted, err := labels.Parse(selector)
+			selected, err := labels.Parse(selector)
 			if err != nil {
 				return fmt.Errorf("--selector: %w", err)
 			}
-			c, err := s.survey(cmd.Context(), simulate.Proposal{})
+			c, err := s.simulate(cmd.Context(), simulate.Proposal{})
 			if err != nil {
 				return err
 			}
-			if err := sites.narrow(c); err != nil {
+			if err := sites.filter(c); err != nil {
 				return err
 			}
-			r, findings := nodesReport{Nodes: []nodeSummary{}, gaps: gaps{c.Unread}}, false
+			r, findings := nodesReport{Nodes: []nodeSummary{}, readErrors: readErrors{c.Unread}}, false
 			for i := range c.Nodes {
-				if n := &c.Nodes[i]; wanted.Matches(n.Labels) {
+				if n := &c.Nodes[i]; selected.Matches(n.Labels) {
 					summary := summarize(n)
 					r.Nodes, findings = append(r.Nodes, summary), findings || len(summary.Troubles) > 0
 				}
 			}
-			return s.conclude(r, r.gaps, findings)
+			return s.printReport(r, r.readErrors, findings)
 		},
 	}
 	sites.addTo(cmd, s)
@@ -50,7 +50,7 @@ func nodesCommand(s *session) *cobra.Command {
 	return s.withOutput(cmd)
 }
 
-// nodeSummary is a node as it stands.
+// nodeSummary is the current state of a node.
 type nodeSummary struct {
 	Name    string   `json:"name"`
 	Site    string   `json:"site"`
@@ -77,16 +77,16 @@ func summarize(n *simulate.Node) nodeSummary {
 	return summary
 }
 
-func (n nodeSummary) reachText() screen.Text {
+func (n nodeSummary) reachabilityText() screen.Text {
 	if n.Offline {
-		return screen.Doubt(troubleOffline)
+		return screen.Warning(troubleOffline)
 	}
-	return reachText(n.Reachability)
+	return reachabilityText(n.Reachability)
 }
 
 type nodesReport struct {
 	Nodes []nodeSummary `json:"nodes"`
-	gaps
+	readErrors
 }
 
 func (r nodesReport) text(p *screen.Printer) {
@@ -94,7 +94,7 @@ func (r nodesReport) text(p *screen.Printer) {
 	for _, n := range r.Nodes {
 		rows = append(rows, []screen.Text{
 			screen.Plain(n.Name), orDash(n.Site), orDash(n.Cloud), orDash(strings.Join(n.Roles, ",")),
-			screen.Plain(proxiedBy(n.Proxies)), reasonText(n.StoredReason, n.Reason), n.reachText(),
+			screen.Plain(runningProxies(n.Proxies)), reasonText(n.StoredReason, n.Reason), n.reachabilityText(),
 		})
 	}
 	p.Table("", rows)

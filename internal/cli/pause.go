@@ -16,18 +16,18 @@ import (
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
-// pauseOwner marks a mooring-config that exists only to carry the pause.
+// pauseOwner is the managed-by label of a mooring-config that was created only to hold the pause annotation.
 const pauseOwner = "kubectl-mooring"
 
 func pauseCommand(s *session) *cobra.Command {
-	return s.pausing(true, &cobra.Command{Use: "pause [SITE]...", Short: "Stop the coordinator's writes, for some Sites or for all, so that a fix by hand stays"})
+	return s.withPauseAction(true, &cobra.Command{Use: "pause [SITE]...", Short: "Stop the coordinator's writes, for some Sites or for all, so that a manual fix is not reverted"})
 }
 
 func resumeCommand(s *session) *cobra.Command {
-	return s.pausing(false, &cobra.Command{Use: "resume [SITE]...", Short: "Undo a pause; kubectl mooring plan shows what will follow"})
+	return s.withPauseAction(false, &cobra.Command{Use: "resume [SITE]...", Short: "Undo a pause; kubectl mooring plan shows what will follow"})
 }
 
-func (s *session) pausing(paused bool, cmd *cobra.Command) *cobra.Command {
+func (s *session) withPauseAction(paused bool, cmd *cobra.Command) *cobra.Command {
 	var value *string
 	if paused {
 		value = new("true")
@@ -36,8 +36,9 @@ func (s *session) pausing(paused bool, cmd *cobra.Command) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, sites []string) error {
 		ctx := cmd.Context()
 		r := &pauseReport{Paused: paused, Sites: orEmpty(sites)}
-		// The survey only catches typos and other pauses. In an emergency, the right to patch is enough.
-		c, err := s.survey(ctx, simulate.Proposal{})
+		// This read only finds mistyped names and other pauses. Missing read permissions are ignored,
+		// so that in an emergency the permission to patch is enough.
+		c, err := s.simulate(ctx, simulate.Proposal{})
 		if err != nil {
 			return err
 		}
@@ -65,15 +66,15 @@ func (s *session) pausing(paused bool, cmd *cobra.Command) *cobra.Command {
 	return s.withOutput(cmd)
 }
 
-// annotateConfig makes an empty ConfigMap if there is none, which changes no
-// setting, and deletes it again so that it is not in the way of a real one.
+// annotateConfig sets or removes the pause on mooring-config. If there is none, pause creates an empty one, which
+// changes no setting. Resume deletes that again, so that it does not conflict with one that the user creates later.
 func (s *session) annotateConfig(ctx context.Context, paused *string) error {
 	client, err := s.client()
 	if err != nil {
 		return err
 	}
 	configMaps := client.CoreV1().ConfigMaps(s.namespace)
-	cm, err := configMaps.Patch(ctx, api.ConfigName, types.MergePatchType, annotation(api.AnnotationPaused, paused), metav1.PatchOptions{})
+	cm, err := configMaps.Patch(ctx, api.ConfigName, types.MergePatchType, annotationPatch(api.AnnotationPaused, paused), metav1.PatchOptions{})
 	switch {
 	case apierrors.IsNotFound(err) && paused == nil:
 		_, err = client.CoreV1().Namespaces().Get(ctx, s.namespace, metav1.GetOptions{})
@@ -103,7 +104,7 @@ type pauseReport struct {
 	Paused bool `json:"paused"`
 	// Sites is empty for the whole cluster.
 	Sites []string `json:"sites"`
-	// After a resume, these are the other pauses that still hold.
+	// After a resume, these are the other pauses that are still in effect.
 	ClusterStillPaused bool     `json:"clusterStillPaused,omitempty"`
 	SitesStillPaused   []string `json:"sitesStillPaused,omitempty"`
 }
@@ -123,7 +124,7 @@ func (r *pauseReport) noteOtherPauses(c *simulate.Cluster) {
 func (r *pauseReport) text(p *screen.Printer) {
 	scope := "the cluster"
 	if len(r.Sites) > 0 {
-		scope = "Site " + few(r.Sites)
+		scope = "Site " + shortList(r.Sites)
 	}
 	if r.Paused {
 		p.Linef("Paused %s. Proxies that run stay; no node gets or loses one until kubectl mooring resume.", scope)

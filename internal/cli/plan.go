@@ -38,12 +38,12 @@ func planCommand(s *session) *cobra.Command {
 				return err
 			}
 			proposed.Prune = prune
-			c, err := s.survey(cmd.Context(), proposed)
+			c, err := s.simulate(cmd.Context(), proposed)
 			if err != nil {
 				return err
 			}
-			r := planOf(c)
-			return s.conclude(r, r.gaps, r.Differs || r.troubled())
+			r := newPlanReport(c)
+			return s.printReport(r, r.readErrors, r.Differs || r.hasFindings())
 		},
 	}
 	files.addTo(cmd)
@@ -56,10 +56,10 @@ type planReport struct {
 	Planned bool            `json:"planned"`
 	Differs bool            `json:"differs"`
 	Config  simulate.Config `json:"config"`
-	// Sites and Nodes are those that change, and the Sites that would have a problem.
+	// Sites and Nodes list only those that would change or have a problem.
 	Sites []siteChange `json:"sites"`
 	Nodes []nodeChange `json:"nodes"`
-	gaps
+	readErrors
 }
 
 type siteChange struct {
@@ -67,7 +67,7 @@ type siteChange struct {
 	Action    simulate.Action    `json:"action,omitempty"`
 	Paused    bool               `json:"paused"`
 	DaemonSet simulate.DaemonSet `json:"daemonSet,omitzero"`
-	// The counts are those at the end.
+	// These are the counts after all changes have been made.
 	Nodes    int32         `json:"nodes"`
 	Managed  int32         `json:"managed"`
 	Held     int32         `json:"held"`
@@ -93,18 +93,19 @@ type nodeChange struct {
 	reasonChanges bool
 }
 
-func changeOf(n *simulate.Node) nodeChange {
+func newNodeChange(n *simulate.Node) nodeChange {
 	return nodeChange{
 		Name: n.Name, From: n.Stored, To: n.Planned, Evidence: n.Evidence, Labels: orEmpty(n.LabelChanges),
 		LiftGate: n.LiftGate, Delayed: n.Delayed, Paused: n.Paused && n.Changes(), Warnings: n.Warnings, reasonChanges: n.ReasonChanges(),
 	}
 }
 
-// passing are the conditions that only say that a new proxy has yet to sync, and the brake, which is reported apart.
-var passing = []v1alpha1.ConditionReason{v1alpha1.ReasonNodesUnserved, v1alpha1.ReasonUnproven, v1alpha1.ReasonHeld}
+// ignoredReasons are not listed as problems: the first two only mean that a new proxy has not synced yet,
+// and the brake is reported separately.
+var ignoredReasons = []v1alpha1.ConditionReason{v1alpha1.ReasonNodesUnserved, v1alpha1.ReasonUnproven, v1alpha1.ReasonHeld}
 
-func planOf(c *simulate.Cluster) *planReport {
-	r := &planReport{Planned: c.Planned, Config: c.Config, Sites: []siteChange{}, Nodes: []nodeChange{}, gaps: gaps{c.Unread}}
+func newPlanReport(c *simulate.Cluster) *planReport {
+	r := &planReport{Planned: c.Planned, Config: c.Config, Sites: []siteChange{}, Nodes: []nodeChange{}, readErrors: readErrors{c.Unread}}
 	if !c.Planned {
 		return r
 	}
@@ -114,8 +115,8 @@ func planOf(c *simulate.Cluster) *planReport {
 			Name: site.Name, Action: site.Action, Paused: site.Paused || c.Config.Paused, DaemonSet: site.DaemonSet,
 			Nodes: end.Nodes, Managed: end.Managed, Held: end.Brake.Nodes,
 		}
-		for _, condition := range slices.DeleteFunc(slices.Clone(end.Conditions), func(c metav1.Condition) bool { return !isNotable(c) }) {
-			if reason := v1alpha1.ConditionReason(condition.Reason); !slices.Contains(passing, reason) {
+		for _, condition := range slices.DeleteFunc(slices.Clone(end.Conditions), func(c metav1.Condition) bool { return !isAbnormal(c) }) {
+			if reason := v1alpha1.ConditionReason(condition.Reason); !slices.Contains(ignoredReasons, reason) {
 				change.Problems = append(change.Problems, siteProblem{reason, condition.Message})
 			}
 		}
@@ -126,13 +127,13 @@ func planOf(c *simulate.Cluster) *planReport {
 	}
 	for i := range c.Nodes {
 		if n := &c.Nodes[i]; n.Changes() || len(n.Warnings) > 0 {
-			r.Nodes, r.Differs = append(r.Nodes, changeOf(n)), r.Differs || n.Changes()
+			r.Nodes, r.Differs = append(r.Nodes, newNodeChange(n)), r.Differs || n.Changes()
 		}
 	}
 	return r
 }
 
-func (r *planReport) troubled() bool {
+func (r *planReport) hasFindings() bool {
 	return r.Config.Error != "" || slices.ContainsFunc(r.Sites, func(site siteChange) bool {
 		return site.Held > 0 || slices.ContainsFunc(site.Problems, func(p siteProblem) bool { return p.Reason != v1alpha1.ReasonOutranked })
 	})
@@ -147,7 +148,7 @@ func (r *planReport) text(p *screen.Printer) {
 		p.Linef("%s: %s", screen.Bold("Config"), configText(r.Config))
 		for _, remark := range append([]string{r.Config.Error}, r.Config.Warnings...) {
 			if remark != "" {
-				p.Linef("  %s %s", screen.Doubt("!"), screen.Lines(remark))
+				p.Linef("  %s %s", screen.Warning("!"), screen.Lines(remark))
 			}
 		}
 		p.Linef("")
@@ -161,7 +162,7 @@ func (r *planReport) text(p *screen.Printer) {
 		p.Linef("%s", screen.Bold("Node "+n.Name))
 		n.print(p)
 		for _, w := range n.Warnings {
-			p.Linef("  %s %s", screen.Doubt("! "+w.Reason+":"), w.Message)
+			p.Linef("  %s %s", screen.Warning("! "+w.Reason+":"), w.Message)
 		}
 		p.Linef("")
 		if len(n.Labels) > 0 || n.LiftGate || n.reasonChanges {
@@ -182,7 +183,7 @@ func (r *planReport) text(p *screen.Printer) {
 		p.Linef("Nothing would change.")
 		return
 	}
-	p.Linef("%s would change. The managed proxy would start on %s, stop on %s, and change Site on %s.", count(changed, "node"), starts, stops, moves)
+	p.Linef("%s would change. The managed proxy would start on %s, stop on %s, and change Site on %s.", plural(changed, "node"), starts, stops, moves)
 	if undecided > 0 {
 		p.Linef("It would start on %s more later, unless another proxy is found there.", undecided)
 	}
@@ -190,32 +191,32 @@ func (r *planReport) text(p *screen.Printer) {
 
 func (site siteChange) print(p *screen.Printer) {
 	action := map[simulate.Action]string{simulate.Create: " (new)", simulate.Update: " (changed)", simulate.Delete: " (deleted)"}[site.Action]
-	p.Linef("%s%s: %s, %s with the managed proxy", screen.Bold("Site "+site.Name), action, count(site.Nodes, "node"), site.Managed)
+	p.Linef("%s%s: %s, %s with the managed proxy", screen.Bold("Site "+site.Name), action, plural(site.Nodes, "node"), site.Managed)
 	if ds := site.DaemonSet; ds.Action != "" {
 		p.Linef("  %s DaemonSet %s", strings.ToLower(string(ds.Action)), api.DaemonSetName(site.Name))
 		for _, change := range ds.Changes {
-			changeLine(p, change)
+			printChange(p, change)
 		}
 		if site.Paused {
 			p.Linef("  It waits for kubectl mooring resume.")
 		}
 	}
 	if site.Held > 0 {
-		p.Linef("  %s the brake keeps the proxy on %s until kubectl mooring approve %s", screen.Bad("! Held:"), count(site.Held, "node"), site.Name)
+		p.Linef("  %s the brake keeps the proxy on %s until kubectl mooring approve %s", screen.Bad("! Held:"), plural(site.Held, "node"), site.Name)
 	}
 	for _, problem := range site.Problems {
-		p.Linef("  %s %s", screen.Doubt("! "+problem.Reason+":"), problem.Message)
+		p.Linef("  %s %s", screen.Warning("! "+problem.Reason+":"), problem.Message)
 	}
 }
 
 func (n nodeChange) moves() bool { return n.From.Managed && n.To.Managed && n.From.Site != n.To.Site }
 
-// awaitsFacts reports whether only the agent's word is missing, as it is everywhere before the install.
+// awaitsFacts reports whether the node gets no proxy until its agent reports, which is usual before Mooring is installed.
 func (n nodeChange) awaitsFacts() bool { return n.To.Reason == api.ReasonFactsUnknown && !n.To.Managed }
 
 func (n nodeChange) print(p *screen.Printer) {
 	for _, change := range n.Labels {
-		changeLine(p, change)
+		printChange(p, change)
 	}
 	if n.LiftGate {
 		p.Linef("  %s", screen.Bad("- the taint "+api.TaintServicesNotReady))

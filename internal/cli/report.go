@@ -6,7 +6,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/cli/screen"
 )
 
-// report is a command's answer. Its JSON form is public.
+// report is a command's result. Users rely on its JSON form, so fields must not be renamed or removed.
 type report interface{ text(*screen.Printer) }
 
 func (s *session) print(r report) {
@@ -17,26 +17,26 @@ func (s *session) print(r report) {
 	}
 }
 
-// gaps is the part of a report that says what it had to do without.
-type gaps struct {
+// readErrors is embedded in a report to list what could not be read from the cluster.
+type readErrors struct {
 	Unread []string `json:"unread,omitempty"`
 }
 
-// note records an error, if there is one.
-func (g *gaps) note(err error) {
-	if err != nil && !slices.Contains(g.Unread, err.Error()) {
-		g.Unread = append(g.Unread, err.Error())
+// addError records err, unless it is nil or already listed.
+func (e *readErrors) addError(err error) {
+	if err != nil && !slices.Contains(e.Unread, err.Error()) {
+		e.Unread = append(e.Unread, err.Error())
 	}
 }
 
-// conclude prints a report, and returns what sets the exit code.
-func (s *session) conclude(r report, g gaps, findings bool) error {
+// printReport prints a report and its read errors, and returns the error that selects the exit code.
+func (s *session) printReport(r report, e readErrors, findings bool) error {
 	s.print(r)
-	for _, unread := range g.Unread {
-		s.progress.Linef("%s %s", screen.Doubt("could not read:"), unread)
+	for _, unread := range e.Unread {
+		s.progress.Linef("%s %s", screen.Warning("could not read:"), unread)
 	}
 	switch {
-	case len(g.Unread) > 0:
+	case len(e.Unread) > 0:
 		return errIncomplete
 	case findings:
 		return errFindings

@@ -26,28 +26,28 @@ type Streams struct {
 
 // The exit codes.
 const (
-	exitFine     = 0
+	exitOK       = 0
 	exitFindings = 1
-	exitUnable   = 2
+	exitError    = 2
 )
 
-// A command returns one of these once its report has said all there is to say.
-// Any other error is printed, and exits with exitUnable.
+// A command returns one of these after printing its report. They set the exit code, and are not printed.
+// Any other error is printed, and exits with exitError.
 var (
 	errFindings   = errors.New("there are findings")
 	errIncomplete = errors.New("not everything could be checked")
 )
 
-// completer is the name under which kubectl asks a plugin for completions.
-const completer = "kubectl_complete-mooring"
+// completerName is the name under which kubectl asks a plugin for completions.
+const completerName = "kubectl_complete-mooring"
 
-// Client libraries log the failures that they also return, unescaped.
+// client-go logs errors that it also returns, without escaping them for the terminal, so its log is discarded.
 func init() { klog.SetLogger(logr.Discard()) }
 
 // Main runs the command line in argv, and returns the exit code.
 func Main(ctx context.Context, argv []string, streams Streams) int {
 	args := argv[1:]
-	if strings.TrimSuffix(filepath.Base(argv[0]), ".exe") == completer {
+	if strings.TrimSuffix(filepath.Base(argv[0]), ".exe") == completerName {
 		args = append([]string{cobra.ShellCompRequestCmd}, args...)
 	}
 	s := &session{streams: streams, out: screen.New(streams.Out), progress: screen.New(streams.Err)}
@@ -60,7 +60,7 @@ func Main(ctx context.Context, argv []string, streams Streams) int {
 	}
 	switch {
 	case err == nil:
-		return exitFine
+		return exitOK
 	case errors.Is(err, errFindings):
 		return exitFindings
 	case errors.Is(err, errIncomplete):
@@ -69,7 +69,7 @@ func Main(ctx context.Context, argv []string, streams Streams) int {
 	default:
 		s.progress.Linef("%s %s", screen.Bad("error:"), screen.Lines(err.Error()))
 	}
-	return exitUnable
+	return exitError
 }
 
 func rootCommand(s *session) *cobra.Command {

@@ -17,17 +17,17 @@ import (
 	"github.com/mooring-dev/mooring/internal/version"
 )
 
-// slowRead is how long a read may take before the user hears of it.
+// slowRead is how long a read may take before a progress message is printed.
 const slowRead = 2 * time.Second
 
-// session is what all commands share: the way to the cluster, and the terminal.
+// session holds what all commands share: the connection settings and the output streams.
 type session struct {
 	streams Streams
-	// out takes the report, and progress takes everything else.
+	// out prints the report to standard output, and progress prints everything else to standard error.
 	out, progress *screen.Printer
 	format        format
 
-	// namespace is Mooring's own, whatever the kubeconfig's context says.
+	// namespace is where Mooring runs. The namespace of the kubeconfig's context is ignored.
 	namespace  string
 	kubeconfig string
 	overrides  clientcmd.ConfigOverrides
@@ -61,7 +61,7 @@ func (s *session) restConfig() (*rest.Config, error) {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
 	config.UserAgent = "kubectl-mooring/" + version.String()
-	config.QPS, config.Burst = 100, 200 // the default of 5 is 17 minutes for 5,000 Nodes
+	config.QPS, config.Burst = 100, 200 // at the default of 5, one write to each of 5,000 Nodes would take 17 minutes
 	config.WarningHandler = rest.NoWarnings{}
 	return config, nil
 }
@@ -74,7 +74,8 @@ func (s *session) client() (*kubernetes.Clientset, error) {
 	return kubernetes.NewForConfig(config)
 }
 
-func (s *session) survey(ctx context.Context, proposed simulate.Proposal) (*simulate.Cluster, error) {
+// simulate reads the cluster, and runs the coordinator's plan on it with the proposed changes applied.
+func (s *session) simulate(ctx context.Context, proposed simulate.Proposal) (*simulate.Cluster, error) {
 	config, err := s.restConfig()
 	if err != nil {
 		return nil, err

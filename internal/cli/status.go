@@ -34,38 +34,38 @@ func statusCommand(s *session) *cobra.Command {
 			if !wait && cmd.Flags().Changed("timeout") {
 				return errors.New("--timeout is the limit of --wait: pass both, or neither")
 			}
-			look := func(ctx context.Context) (*statusReport, error) { return s.status(ctx, sites) }
+			getStatus := func(ctx context.Context) (*statusReport, error) { return s.status(ctx, sites) }
 			if wait {
-				look = func(ctx context.Context) (*statusReport, error) { return s.awaitStatus(ctx, sites, timeout) }
+				getStatus = func(ctx context.Context) (*statusReport, error) { return s.awaitStatus(ctx, sites, timeout) }
 			}
-			r, err := look(cmd.Context())
+			r, err := getStatus(cmd.Context())
 			if err != nil {
 				return err
 			}
-			return s.conclude(r, r.gaps, !r.Healthy)
+			return s.printReport(r, r.readErrors, !r.Healthy)
 		},
 	}
 	sites.addTo(cmd, s)
-	cmd.Flags().BoolVar(&wait, "wait", false, "Look again until all is well, or --timeout has passed")
+	cmd.Flags().BoolVar(&wait, "wait", false, "Poll until all is well, or --timeout has passed")
 	cmd.Flags().DurationVar(&timeout, "timeout", 5*time.Minute, "How long --wait waits")
 	return s.withOutput(cmd)
 }
 
 type statusReport struct {
 	Healthy bool `json:"healthy"`
-	// Findings sum up why it is not.
+	// Findings summarize why Healthy is false.
 	Findings  []string        `json:"findings"`
 	Namespace string          `json:"namespace"`
 	Leader    leader          `json:"leader"`
 	Config    simulate.Config `json:"config"`
 	Sites     []siteSummary   `json:"sites"`
 	NodeCount int             `json:"nodeCount"`
-	// Nodes are those in trouble.
+	// Nodes lists only the nodes that have a problem.
 	Nodes []nodeSummary `json:"nodesInTrouble"`
 	// Pending are the nodes and DaemonSets that the coordinator has yet to change.
 	Pending       []string `json:"pending"`
 	LabelWarnings []string `json:"nodesWithLabelWarnings"`
-	gaps
+	readErrors
 }
 
 type siteSummary struct {
@@ -75,30 +75,30 @@ type siteSummary struct {
 	v1alpha1.SiteStatus
 }
 
-// awaitStatus rides out errors too, since a pipeline may have only just installed Mooring.
+// awaitStatus polls until the status is healthy. It retries errors too, because a pipeline may have only just installed Mooring.
 func (s *session) awaitStatus(ctx context.Context, sites siteFlag, timeout time.Duration) (r *statusReport, err error) {
 	if _, err := s.restConfig(); err != nil {
 		return nil, err
 	}
 	deadline := time.Now().Add(timeout)
-	// The last look may run over, but not hang.
+	// The last poll may finish after the deadline, but must not hang.
 	limited, cancel := context.WithDeadline(ctx, deadline.Add(30*time.Second))
 	defer cancel()
-	for said := ""; ; {
+	for lastPrinted := ""; ; {
 		start := time.Now()
 		r, err = s.status(limited, sites)
 		if err == nil && r.Healthy || !time.Now().Before(deadline) || ctx.Err() != nil {
 			return r, err
 		}
-		news := fmt.Sprint(err)
+		waitingFor := fmt.Sprint(err)
 		if err == nil {
-			news = strings.Join(slices.Concat(r.Findings, r.Unread), "; ")
+			waitingFor = strings.Join(slices.Concat(r.Findings, r.Unread), "; ")
 		}
-		if news != said {
-			s.progress.Linef("Waiting: %s", news)
-			said = news
+		if waitingFor != lastPrinted {
+			s.progress.Linef("Waiting: %s", waitingFor)
+			lastPrinted = waitingFor
 		}
-		// Each look lists every Node, so a large cluster is looked at less often.
+		// Each poll lists every Node, so the interval grows with the time that a poll takes.
 		if err := sleep(ctx, min(max(500*time.Millisecond, 3*time.Since(start)), time.Until(deadline))); err != nil {
 			return nil, err
 		}
@@ -106,11 +106,11 @@ func (s *session) awaitStatus(ctx context.Context, sites siteFlag, timeout time.
 }
 
 func (s *session) status(ctx context.Context, sites siteFlag) (*statusReport, error) {
-	c, err := s.survey(ctx, simulate.Proposal{})
+	c, err := s.simulate(ctx, simulate.Proposal{})
 	if err != nil {
 		return nil, err
 	}
-	if err := sites.narrow(c); err != nil {
+	if err := sites.filter(c); err != nil {
 		return nil, err
 	}
 	client, err := s.client()
@@ -118,11 +118,11 @@ func (s *session) status(ctx context.Context, sites siteFlag) (*statusReport, er
 		return nil, err
 	}
 	r := &statusReport{
-		Namespace: s.namespace, Config: c.Config, NodeCount: len(c.Nodes), gaps: gaps{c.Unread},
+		Namespace: s.namespace, Config: c.Config, NodeCount: len(c.Nodes), readErrors: readErrors{c.Unread},
 		Sites: []siteSummary{}, Nodes: []nodeSummary{}, Pending: []string{}, LabelWarnings: []string{},
 	}
 	r.Leader, err = findLeader(ctx, client, s.namespace)
-	r.note(err)
+	r.addError(err)
 	for _, site := range c.Sites {
 		r.Sites = append(r.Sites, siteSummary{site.Name, site.Paused, site.Outdated, site.Status})
 		if site.DaemonSet.Action != "" {
@@ -163,21 +163,21 @@ func (r *statusReport) findings() []string {
 			updating = append(updating, site.Name)
 		}
 	}
-	add(len(troubled) > 0, count(len(troubled), "Site")+" in trouble")
-	add(len(updating) > 0, count(len(updating), "Site")+" updating")
-	add(len(r.Nodes) > 0, count(len(r.Nodes), "node")+" in trouble")
-	add(len(r.Pending) > 0, count(len(r.Pending), "change")+" pending")
+	add(len(troubled) > 0, plural(len(troubled), "Site")+" in trouble")
+	add(len(updating) > 0, plural(len(updating), "Site")+" updating")
+	add(len(r.Nodes) > 0, plural(len(r.Nodes), "node")+" in trouble")
+	add(len(r.Pending) > 0, plural(len(r.Pending), "change")+" pending")
 	return findings
 }
 
-// isNotable reports whether a Site's condition says anything but that all is well.
-func isNotable(c metav1.Condition) bool {
+// isAbnormal reports whether Ready is not True, or any other condition of a Site is True.
+func isAbnormal(c metav1.Condition) bool {
 	return (c.Type == string(v1alpha1.ConditionReady)) != (c.Status == metav1.ConditionTrue)
 }
 
-// isFinding lets an overlap pass: spec.priority exists so that it can be meant.
+// isFinding reports whether a condition makes the status unhealthy. An overlap does not, because with spec.priority it may be intended.
 func isFinding(c metav1.Condition) bool {
-	return isNotable(c) && c.Type != string(v1alpha1.ConditionOverlap)
+	return isAbnormal(c) && c.Type != string(v1alpha1.ConditionOverlap)
 }
 
 func (r *statusReport) text(p *screen.Printer) {
@@ -186,25 +186,25 @@ func (r *statusReport) text(p *screen.Printer) {
 		p.Linef("         %s", screen.Lines(r.Config.Error))
 	}
 	for _, warning := range r.Config.Warnings {
-		p.Linef("         %s", screen.Doubt(warning))
+		p.Linef("         %s", screen.Warning(warning))
 	}
 	r.printSites(p)
 	r.printNodes(p)
 
 	p.Linef("")
 	if len(r.Pending) > 0 {
-		p.Linef("Yet to change: %s. See kubectl mooring plan.", few(r.Pending))
+		p.Linef("Yet to change: %s. See kubectl mooring plan.", shortList(r.Pending))
 	}
 	if len(r.LabelWarnings) > 0 {
-		p.Linef("Some labels were refused on %s. See kubectl mooring explain.", few(r.LabelWarnings))
+		p.Linef("Some labels were refused on %s. See kubectl mooring explain.", shortList(r.LabelWarnings))
 	}
 	switch {
 	case r.Healthy:
-		p.Linef("%s", screen.Good("All is well on "+count(r.NodeCount, "node")+"."))
+		p.Linef("%s", screen.Good("All is well on "+plural(r.NodeCount, "node")+"."))
 	case len(r.Findings) > 0:
 		p.Linef("%s", screen.Bad(sentence(strings.Join(r.Findings, "; "))))
 	default:
-		p.Linef("%s", screen.Doubt("Nothing is wrong in what could be read."))
+		p.Linef("%s", screen.Warning("Nothing is wrong in what could be read."))
 	}
 }
 
@@ -217,7 +217,7 @@ func (r *statusReport) leaderText() screen.Text {
 	case leaderNever:
 		return screen.Bad("none has led in " + r.Namespace + "; install Mooring, or name its namespace with -n")
 	}
-	return screen.Doubt("unknown")
+	return screen.Warning("unknown")
 }
 
 func configText(c simulate.Config) screen.Text {
@@ -232,7 +232,7 @@ func configText(c simulate.Config) screen.Text {
 	case c.Error != "":
 		return screen.Bad("refused; using " + text)
 	case c.Paused || c.Source == simulate.ConfigUnread:
-		return screen.Doubt(text)
+		return screen.Warning(text)
 	}
 	return screen.Plain(text)
 }
@@ -252,8 +252,8 @@ func (r *statusReport) printSites(p *screen.Printer) {
 	for _, site := range r.Sites {
 		for _, c := range site.Conditions {
 			// Unserved nodes are listed below, and the brake has a condition of its own.
-			if isNotable(c) && c.Reason != string(v1alpha1.ReasonNodesUnserved) && (c.Reason != string(v1alpha1.ReasonHeld) || c.Type != string(v1alpha1.ConditionReady)) {
-				p.Linef("  %s: %s: %s", site.Name, screen.Doubt(c.Reason), c.Message)
+			if isAbnormal(c) && c.Reason != string(v1alpha1.ReasonNodesUnserved) && (c.Reason != string(v1alpha1.ReasonHeld) || c.Type != string(v1alpha1.ConditionReady)) {
+				p.Linef("  %s: %s: %s", site.Name, screen.Warning(c.Reason), c.Message)
 			}
 		}
 	}
@@ -268,7 +268,7 @@ func (site siteSummary) state() screen.Text {
 	}
 	state = cmp.Or(state, "-")
 	if site.Outdated > 0 {
-		state += ", " + count(site.Outdated, "node") + " to update"
+		state += ", " + plural(site.Outdated, "node") + " to update"
 	}
 	if site.Paused {
 		state += ", paused"
@@ -296,7 +296,7 @@ func (r *statusReport) printNodes(p *screen.Printer) {
 			names = append(names, n.Name)
 		}
 		p.Linef("")
-		p.Linef("%s on %s", screen.Bad(title), few(names))
+		p.Linef("%s on %s", screen.Bad(title), shortList(names))
 		example := groups[title][0].Troubles[0]
 		if len(names) > 1 {
 			example.Message = names[0] + ": " + example.Message

@@ -17,14 +17,17 @@ type advice struct {
 	Docs   string `json:"docs,omitempty"`
 }
 
+// docsURL is where the manual is published. The plugin's users may have no checkout.
+const docsURL = "https://github.com/mooring-dev/mooring/blob/main/"
+
 func adviceFor[T interface {
 	~string
 	Remedy() string
 }](name T, page string) advice {
-	if name.Remedy() == "" { // not one of ours
+	if name.Remedy() == "" { // this release does not know the name
 		return advice{}
 	}
-	return advice{name.Remedy(), page + "#" + strings.ToLower(string(name))}
+	return advice{name.Remedy(), docsURL + page + "#" + strings.ToLower(string(name))}
 }
 
 func causeAdvice(c api.Cause) advice   { return adviceFor(c, "docs/troubleshooting.md") }
@@ -39,7 +42,7 @@ func (a advice) print(p *screen.Printer, indent string) {
 	}
 }
 
-// troubleKind sorts what can be wrong with a node.
+// troubleKind classifies a node's problems.
 type troubleKind string
 
 const (
@@ -47,7 +50,7 @@ const (
 	troubleUnreachable troubleKind = "Unreachable"
 	troubleUnchecked   troubleKind = "Unchecked"
 	troubleUnserved    troubleKind = "Unserved"
-	troubleDoubled     troubleKind = "TwoProxies"
+	troubleTwoProxies  troubleKind = "TwoProxies"
 	troubleProvider    troubleKind = "ProviderProxyFailing"
 	troubleHeld        troubleKind = "Held"
 	troubleGated       troubleKind = "Gated"
@@ -62,7 +65,7 @@ type trouble struct {
 	advice
 }
 
-// title is the most exact name for it.
+// title returns the most specific name for the problem, by which status groups the nodes.
 func (t trouble) title() string {
 	if t.Reason != "" && t.Kind == troubleUnserved {
 		return string(t.Kind) + " (" + string(t.Reason) + ")"
@@ -98,7 +101,7 @@ func troublesOf(n *simulate.Node) []trouble {
 		add(t)
 	}
 	if n.Doubled {
-		add(trouble{Kind: troubleDoubled, Message: "More than one proxy runs: " + proxiedBy(n.CurrentFacts.Proxies) + ".",
+		add(trouble{Kind: troubleTwoProxies, Message: "More than one proxy runs: " + runningProxies(n.CurrentFacts.Proxies) + ".",
 			advice: advice{Remedy: "Unless one is taking over from the other, stop all but one."}})
 	}
 	if reason == api.ReasonHeld {

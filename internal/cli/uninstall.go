@@ -55,17 +55,17 @@ func (s *session) uninstall(ctx context.Context, f uninstallFlags) error {
 
 	r := &uninstallReport{Plan: plan, DryRun: f.dryRun, Refused: len(plan.Dependent) > 0 && !f.force}
 	if r.Refused || f.dryRun || r.empty() {
-		return s.conclude(r, gaps{}, r.Refused)
+		return s.printReport(r, readErrors{}, r.Refused)
 	}
 	if err := s.confirm(ctx, f.yes, r.text, "Remove all this from "+screen.Escape(config.Host)+"?"); err != nil {
 		return err
 	}
 	if err := u.Apply(ctx, plan); err != nil {
-		s.progress.Linef("The uninstall is not finished. Running it again takes it up from here.")
+		s.progress.Linef("The uninstall is not finished. Running it again continues from here.")
 		return err
 	}
 	r.Done = true
-	return s.conclude(r, gaps{}, len(plan.Uncleared) > 0)
+	return s.printReport(r, readErrors{}, len(plan.Uncleared) > 0)
 }
 
 type uninstallReport struct {
@@ -82,7 +82,7 @@ func (r *uninstallReport) text(p *screen.Printer) {
 	case r.empty():
 		p.Linef("There is nothing of Mooring's to remove.")
 	case r.Done:
-		p.Linef("Removed %s, and cleaned %s.", count(len(r.Remove), "object"), count(len(r.Nodes), "Node"))
+		p.Linef("Removed %s, and cleaned %s.", plural(len(r.Remove), "object"), plural(len(r.Nodes), "Node"))
 	case r.DryRun || !r.Refused:
 		r.printRemovals(p)
 	}
@@ -92,18 +92,18 @@ func (r *uninstallReport) text(p *screen.Printer) {
 		}
 	}
 	if len(r.Offline) > 0 {
-		p.Linef("%s %s.", screen.Doubt("Offline:"), strings.Join(r.Offline, ", "))
+		p.Linef("%s %s.", screen.Warning("Offline:"), strings.Join(r.Offline, ", "))
 	}
 	if len(r.Uncleared) > 0 && !r.Refused {
 		p.Linef("%s %s. Reboot them, or start another kube-proxy there in the same mode.",
-			screen.Doubt("No agent clears our proxy's rules on:"), strings.Join(r.Uncleared, ", "))
+			screen.Warning("No agent clears our proxy's rules on:"), strings.Join(r.Uncleared, ", "))
 	}
 	switch {
 	case r.Refused:
-		p.Linef("%s only the managed proxy serves %s: %s.", screen.Bad("Refusing to uninstall:"), count(len(r.Dependent), "node"), few(r.Dependent))
+		p.Linef("%s only the managed proxy serves %s: %s.", screen.Bad("Refusing to uninstall:"), plural(len(r.Dependent), "node"), shortList(r.Dependent))
 		p.Linef("Start another proxy there, and Mooring hands over; or pass --force, and their ClusterIPs stop working.")
 	case len(r.Dependent) > 0:
-		p.Linef("%s %s.", screen.Doubt("Left with no proxy:"), strings.Join(r.Dependent, ", "))
+		p.Linef("%s %s.", screen.Warning("Left with no proxy:"), strings.Join(r.Dependent, ", "))
 	}
 }
 

@@ -1,6 +1,6 @@
-// Package check has nodes reach a Service that did not exist a moment ago, which
-// a dead proxy's rules cannot do. It speaks only to the API server: each node
-// runs a pod of package probe, which answers in its termination message.
+// Package check tests whether nodes can reach a newly created Service, which fails if only a dead proxy's rules
+// are left. It talks only to the API server: each node runs package probe in a pod, which returns its result
+// in its termination message.
 package check
 
 import (
@@ -20,8 +20,8 @@ import (
 
 const (
 	pollPeriod = 300 * time.Millisecond
-	// startLimit is how long a kubelet has to pull the image and start the pod.
-	startLimit = time.Minute
+	// podStartTimeout is how long a kubelet has to pull the image and start the pod.
+	podStartTimeout = time.Minute
 )
 
 // Options say what to check, and how.
@@ -33,15 +33,15 @@ type Options struct {
 	PodNetwork bool
 	// Service, unless it is nil, is checked as well.
 	Service *Service
-	// Patience is how long a node's proxy has to learn of the new Service.
-	Patience time.Duration
-	// Parallel bounds the pods at any one time, since every proxy in the cluster hears of each.
+	// Timeout is how long a node's proxy has to write the rules for the new Service.
+	Timeout time.Duration
+	// Parallel limits how many pods exist at once, because each one makes every proxy in the cluster update its endpoints.
 	Parallel int
-	// Done hears of each result as it comes.
-	Done func(Result)
+	// OnResult is called with each node's result as soon as it is known.
+	OnResult func(Result)
 }
 
-// Verdict is the outcome on one node.
+// Verdict says whether a node passed.
 type Verdict string
 
 // The verdicts.
@@ -51,7 +51,7 @@ const (
 	Unchecked Verdict = "Unchecked"
 )
 
-// Result is one node's.
+// Result is the outcome on one node, with its cause.
 type Result struct {
 	Node    string    `json:"name"`
 	Verdict Verdict   `json:"verdict"`
@@ -59,9 +59,9 @@ type Result struct {
 	Detail  string    `json:"detail"`
 }
 
-// run is one check under way.
+// run is the state of a check in progress.
 type run struct {
-	*scaffold
+	*resources
 	task probe.Task
 	// started holds the nodes that have a pod, by the pod's name.
 	started map[string]attempt
@@ -78,9 +78,9 @@ func Run(ctx context.Context, client kubernetes.Interface, nodes []simulate.Node
 	for i := range nodes {
 		switch n := &nodes[i]; {
 		case !n.Linux:
-			opts.Done(unchecked(n, "Mooring's image runs on Linux only"))
+			opts.OnResult(unchecked(n, "Mooring's image runs on Linux only"))
 		case n.Offline:
-			opts.Done(unchecked(n, "the node is offline"))
+			opts.OnResult(unchecked(n, "the node is offline"))
 		default:
 			waiting = append(waiting, n)
 		}
@@ -89,9 +89,9 @@ func Run(ctx context.Context, client kubernetes.Interface, nodes []simulate.Node
 		return nil
 	}
 
-	r := &run{scaffold: newScaffold(client, opts), started: map[string]attempt{}}
+	r := &run{resources: newResources(client, opts), started: map[string]attempt{}}
 	defer func() { err = errors.Join(err, r.remove(ctx)) }()
-	if r.task, err = r.raise(ctx); err != nil {
+	if r.task, err = r.create(ctx); err != nil {
 		return err
 	}
 	for len(waiting)+len(r.started) > 0 {
@@ -107,14 +107,14 @@ func Run(ctx context.Context, client kubernetes.Interface, nodes []simulate.Node
 			return ctx.Err()
 		case <-time.After(pollPeriod):
 		}
-		if err := errors.Join(r.keep(ctx), r.collect(ctx)); err != nil {
+		if err := errors.Join(r.extendDeadline(ctx), r.collect(ctx)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// collect takes the results that are in, and deletes their pods.
+// collect reports the result of each pod that has finished or timed out, and deletes the pod.
 func (r *run) collect(ctx context.Context) error {
 	list, err := r.client.CoreV1().Pods(r.Namespace).List(ctx, metav1.ListOptions{LabelSelector: r.labels.String()})
 	if err != nil {
@@ -125,9 +125,9 @@ func (r *run) collect(ctx context.Context) error {
 		pods[list.Items[i].Name] = &list.Items[i]
 	}
 	for name, a := range r.started {
-		overdue := time.Since(a.since) > startLimit+r.Patience
-		if result, final := judgePod(a.node, pods[name], r.Service, overdue); final {
-			r.Done(result)
+		overdue := time.Since(a.since) > podStartTimeout+r.Timeout
+		if result, final := podResult(a.node, pods[name], r.Service, overdue); final {
+			r.OnResult(result)
 			delete(r.started, name)
 			if err := r.removePod(ctx, name); err != nil {
 				return err

@@ -21,9 +21,10 @@ const maxEndpoints = 16
 type Service struct {
 	name                 string
 	addresses, endpoints []netip.AddrPort
-	// local is set if a node uses only its own endpoints. They are on the nodes in hosts.
+	// local is set if internalTrafficPolicy is Local.
 	local bool
-	hosts map[string]bool
+	// endpointNodes holds the names of the nodes that have a ready endpoint.
+	endpointNodes map[string]bool
 }
 
 // FindService looks up NAMESPACE/NAME[:PORT], where PORT is a name or a number.
@@ -54,7 +55,7 @@ func FindService(ctx context.Context, client kubernetes.Interface, reference str
 	}
 	s := &Service{
 		name: path, addresses: addresses(service.Spec.ClusterIPs, port.Port),
-		local: policy != nil && *policy == corev1.ServiceInternalTrafficPolicyLocal, hosts: map[string]bool{},
+		local: policy != nil && *policy == corev1.ServiceInternalTrafficPolicyLocal, endpointNodes: map[string]bool{},
 	}
 	for _, slice := range endpointSlices.Items {
 		s.addEndpoints(slice, port.Name)
@@ -71,13 +72,13 @@ func (s *Service) addEndpoints(slice discoveryv1.EndpointSlice, portName string)
 		}
 		s.endpoints = append(s.endpoints, addresses(endpoint.Addresses, *slice.Ports[i].Port)...)
 		if endpoint.NodeName != nil {
-			s.hosts[*endpoint.NodeName] = true
+			s.endpointNodes[*endpoint.NodeName] = true
 		}
 	}
 }
 
-func (s *Service) serves(node string) bool {
-	return len(s.endpoints) > 0 && (!s.local || s.hosts[node])
+func (s *Service) hasEndpointsFor(node string) bool {
+	return len(s.endpoints) > 0 && (!s.local || s.endpointNodes[node])
 }
 
 func addresses(ips []string, port int32) []netip.AddrPort {

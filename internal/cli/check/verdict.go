@@ -15,15 +15,15 @@ import (
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
-// hopeless are the reasons for a container to wait that a minute will not cure.
-var hopeless = []string{"ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
+// permanentWaitReasons are the reasons for a waiting container that will not go away within podStartTimeout.
+var permanentWaitReasons = []string{"ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
 
 func unchecked(n *simulate.Node, why string) Result {
 	return Result{Node: n.Name, Verdict: Unchecked, Detail: why}
 }
 
-// judgePod reports whether the pod, which is nil if it is gone, has had its say.
-func judgePod(n *simulate.Node, pod *corev1.Pod, service *Service, overdue bool) (_ Result, final bool) {
+// podResult returns a node's result, and whether it is final. pod is nil if it has been deleted.
+func podResult(n *simulate.Node, pod *corev1.Pod, service *Service, overdue bool) (_ Result, final bool) {
 	if pod == nil {
 		return unchecked(n, "something deleted its pod"), true
 	}
@@ -35,23 +35,24 @@ func judgePod(n *simulate.Node, pod *corev1.Pod, service *Service, overdue bool)
 	}
 	switch waiting := state.Waiting; {
 	case state.Terminated != nil:
-		return judgeMessage(n, state.Terminated, service), true
+		return reportResult(n, state.Terminated, service), true
 	case pod.Status.Phase == corev1.PodFailed:
 		return unchecked(n, "the kubelet refused its pod: "+cmp.Or(pod.Status.Message, pod.Status.Reason)), true
-	case waiting != nil && (overdue || slices.Contains(hopeless, waiting.Reason)):
+	case waiting != nil && (overdue || slices.Contains(permanentWaitReasons, waiting.Reason)):
 		return unchecked(n, strings.TrimSuffix("its pod does not start: "+waiting.Reason+": "+waiting.Message, ": ")), true
 	}
 	return unchecked(n, "its kubelet did not report in time"), overdue
 }
 
-func judgeMessage(n *simulate.Node, ended *corev1.ContainerStateTerminated, service *Service) Result {
+// reportResult turns the probe's report, which is in the termination message, into a result.
+func reportResult(n *simulate.Node, ended *corev1.ContainerStateTerminated, service *Service) Result {
 	var report probe.Report
 	if json.Unmarshal([]byte(ended.Message), &report) != nil || len(report.NewService) == 0 || service != nil && len(report.Service) == 0 {
 		return unchecked(n, fmt.Sprintf("its pod ended with code %d and no report: %.300s", ended.ExitCode, strings.TrimSpace(ended.Message)))
 	}
 	result := Result{Node: n.Name, Verdict: Failed}
 	if i := slices.IndexFunc(report.NewService, probe.Attempt.Failed); i >= 0 {
-		result.Cause, result.Detail = freshCause(n, report.NewService[i].Outcome), describe("the new Service", report.NewService[i])
+		result.Cause, result.Detail = newServiceCause(n, report.NewService[i].Outcome), describe("the new Service", report.NewService[i])
 		return result
 	}
 	if service == nil {
@@ -62,12 +63,12 @@ func judgeMessage(n *simulate.Node, ended *corev1.ContainerStateTerminated, serv
 		return Result{Node: n.Name, Verdict: Passed, Detail: "the new Service and " + service.name + " answer over " + families(report.Service)}
 	}
 
-	// The proxy has just been seen to work, which leaves the endpoints and the way to them.
+	// The new Service answered, so the proxy works. The fault is in this Service's endpoints, or on the path to them.
 	result.Detail = describe(service.name, report.Service[i])
 	unreached := slices.DeleteFunc(slices.Clone(report.Endpoints), func(a probe.Attempt) bool { return !a.Failed() })
 	_, stale := n.CurrentFacts.Foreign(facts.Stale)
 	switch {
-	case !service.serves(n.Name):
+	case !service.hasEndpointsFor(n.Name):
 		result.Cause = api.CauseNoEndpoints
 	case len(unreached) > 0:
 		result.Cause = api.CauseSomeEndpointsUnreachable
@@ -86,8 +87,8 @@ func judgeMessage(n *simulate.Node, ended *corev1.ContainerStateTerminated, serv
 	return result
 }
 
-// freshCause explains why a node did not reach itself through the new Service.
-func freshCause(n *simulate.Node, outcome probe.Outcome) api.Cause {
+// newServiceCause explains why a node did not reach itself through the new Service.
+func newServiceCause(n *simulate.Node, outcome probe.Outcome) api.Cause {
 	f := n.CurrentFacts
 	has := func(state facts.State) bool {
 		return f != nil && slices.ContainsFunc(f.Proxies, func(p facts.Proxy) bool { return p.State == state })

@@ -53,7 +53,7 @@ func TestCauses(t *testing.T) {
 	} {
 		message, _ := json.Marshal(tc.report)
 		node := &simulate.Node{AgentRuns: true, CurrentFacts: &facts.Facts{Proxies: tc.proxies}, Reach: simulate.Reach{Cause: tc.agent}}
-		if got := judgeMessage(node, &corev1.ContainerStateTerminated{Message: string(message)}, tc.service); got.Verdict != tc.verdict || got.Cause != tc.cause {
+		if got := reportResult(node, &corev1.ContainerStateTerminated{Message: string(message)}, tc.service); got.Verdict != tc.verdict || got.Cause != tc.cause {
 			t.Errorf("%s: got %+v, want %s %s", name, got, tc.verdict, tc.cause)
 		}
 	}
@@ -63,7 +63,7 @@ func TestAPodThatNeverReportsIsUnchecked(t *testing.T) {
 	creating := &corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{
 		Name: containerName, State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}},
 	}}}}
-	if got, final := judgePod(&simulate.Node{}, creating, nil, false); final {
+	if got, final := podResult(&simulate.Node{}, creating, nil, false); final {
 		t.Errorf("a pod that is starting was given up: %+v", got)
 	}
 	for want, pod := range map[string]*corev1.Pod{
@@ -72,7 +72,7 @@ func TestAPodThatNeverReportsIsUnchecked(t *testing.T) {
 		"its pod does not start: ContainerCreating": creating,
 		"the kubelet refused its pod: OutOfpods":    {Status: corev1.PodStatus{Phase: corev1.PodFailed, Reason: "OutOfpods"}},
 	} {
-		if got, final := judgePod(&simulate.Node{}, pod, nil, true); !final || got.Verdict != Unchecked || got.Detail != want {
+		if got, final := podResult(&simulate.Node{}, pod, nil, true); !final || got.Verdict != Unchecked || got.Detail != want {
 			t.Errorf("got %+v, want %q", got, want)
 		}
 	}
@@ -85,7 +85,7 @@ func FuzzMessage(f *testing.F) {
 	f.Add(string(message))
 	f.Fuzz(func(t *testing.T, message string) {
 		for _, service := range []*Service{nil, {endpoints: []netip.AddrPort{seed[0].Address}}} {
-			result := judgeMessage(&simulate.Node{}, &corev1.ContainerStateTerminated{Message: message}, service)
+			result := reportResult(&simulate.Node{}, &corev1.ContainerStateTerminated{Message: message}, service)
 			if (result.Verdict == Failed) != (result.Cause.Remedy() != "") {
 				t.Errorf("got %+v", result)
 			}

@@ -8,4 +8,4 @@ import (
 	"golang.org/x/term"
 )
 
-func showsColour(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+func supportsColour(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// A console obeys escape sequences only when asked to, and an old one refuses.
-func showsColour(f *os.File) bool {
+// supportsColour switches on ANSI escape sequences, which a Windows console needs and an old one lacks.
+func supportsColour(f *os.File) bool {
 	var mode uint32
 	console := windows.Handle(f.Fd())
 	return windows.GetConsoleMode(console, &mode) == nil &&

@@ -1,5 +1,5 @@
-// Package screen prints text that may come from a hostile node. It escapes
-// every argument, so that only this package can move the cursor or set a colour.
+// Package screen prints text that may come from a compromised node. It escapes every argument,
+// so that such text cannot move the cursor or set a colour.
 package screen
 
 import (
@@ -30,7 +30,7 @@ type Printer struct {
 func New(w io.Writer) *Printer {
 	file, isFile := w.(*os.File)
 	wanted := os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-	return &Printer{w: w, colour: isFile && wanted && showsColour(file)}
+	return &Printer{w: w, colour: isFile && wanted && supportsColour(file)}
 }
 
 // Err returns the first error in writing.
@@ -43,7 +43,8 @@ func (p *Printer) Err() error {
 // Text is a string and its colour.
 type Text struct {
 	value string
-	sgr   string
+	// sgr is the ANSI code of the colour, or empty for none.
+	sgr string
 }
 
 // Plain is text in the terminal's own colour.
@@ -52,8 +53,8 @@ func Plain[S ~string](s S) Text { return Text{string(s), ""} }
 // Good is green.
 func Good[S ~string](s S) Text { return Text{string(s), "32"} }
 
-// Doubt is yellow.
-func Doubt[S ~string](s S) Text { return Text{string(s), "33"} }
+// Warning is yellow.
+func Warning[S ~string](s S) Text { return Text{string(s), "33"} }
 
 // Bad is red.
 func Bad[S ~string](s S) Text { return Text{string(s), "31"} }
@@ -61,8 +62,8 @@ func Bad[S ~string](s S) Text { return Text{string(s), "31"} }
 // Bold is for headings.
 func Bold[S ~string](s S) Text { return Text{string(s), "1"} }
 
-// Lines is text whose line breaks stay. Later lines are indented, so that they
-// cannot pass for lines of the program's own.
+// Lines is text whose line breaks are kept. Later lines are indented, so that they
+// cannot be mistaken for the program's own output.
 type Lines string
 
 // Linef prints one line. Every argument is escaped, and takes the verb %s.
@@ -71,7 +72,7 @@ func (p *Printer) Linef(format string, args ...any) {
 	for i, arg := range args {
 		switch arg := arg.(type) {
 		case Text:
-			safe[i] = p.paint(arg)
+			safe[i] = p.render(arg)
 		case Lines:
 			lines := strings.Split(strings.TrimRight(string(arg), "\n"), "\n")
 			for i := range lines {
@@ -99,7 +100,7 @@ func (p *Printer) Table(indent string, rows [][]Text) {
 	for _, row := range rows {
 		line := indent
 		for i, cell := range row {
-			line += p.paint(cell) + strings.Repeat(" ", widths[i]-cell.width()+3)
+			line += p.render(cell) + strings.Repeat(" ", widths[i]-cell.width()+3)
 		}
 		p.write(strings.TrimRight(line, " ") + "\n")
 	}
@@ -136,7 +137,7 @@ func (p *Printer) JSON(value any) {
 	p.write(safe.String())
 }
 
-// Escape spells out, as Go does, whatever a terminal would obey rather than show.
+// Escape replaces each non-graphic character with its Go escape sequence, such as \x1b.
 func Escape(s string) string {
 	var safe strings.Builder
 	for _, r := range s { // a byte that is not UTF-8 becomes U+FFFD
@@ -151,7 +152,7 @@ func Escape(s string) string {
 
 func (t Text) width() int { return utf8.RuneCountInString(Escape(t.value)) }
 
-func (p *Printer) paint(t Text) string {
+func (p *Printer) render(t Text) string {
 	if !p.colour || t.sgr == "" || t.value == "" {
 		return Escape(t.value)
 	}

@@ -22,22 +22,22 @@ func helmRelease(m metav1.Object) (types.NamespacedName, bool) {
 	return release, release.Name != "" && release.Namespace != ""
 }
 
-// addHelmRecords makes Helm forget a release of Mooring's own chart. They go
-// before the objects that lead to them, so that a second run still finds them.
+// addHelmRecords adds the Secrets in which Helm stores a release of Mooring's own chart. They are found through
+// other objects' annotations, so they are deleted first: after an interruption, a second run could not find them.
 func (v *inventory) addHelmRecords(ctx context.Context) {
 	for _, release := range v.releases {
 		records, err := v.client.CoreV1().Secrets(release.Namespace).List(ctx, metav1.ListOptions{
 			LabelSelector: labels.Set{"owner": "helm", "name": release.Name}.String(),
 		})
 		if err != nil {
-			v.fail(err)
+			v.addError(err)
 			continue
 		}
 		for _, record := range records.Items {
 			if chartOf(record.Data["release"]) == chartName {
 				v.remove = slices.Insert(v.remove, 0, objectOf(secrets, &record))
 			} else {
-				v.spare(secrets, &record, "this Helm release is of another chart: take Mooring out of that, or an upgrade brings it back")
+				v.addKept(secrets, &record, "this Helm release is of another chart: take Mooring out of that, or an upgrade brings it back")
 			}
 		}
 	}
@@ -52,6 +52,6 @@ func chartOf(record []byte) string {
 	var release struct {
 		Chart struct{ Metadata struct{ Name string } }
 	}
-	_ = json.NewDecoder(unzipped).Decode(&release) // unreadable is not ours
+	_ = json.NewDecoder(unzipped).Decode(&release) // a record that cannot be decoded counts as another chart's
 	return release.Chart.Metadata.Name
 }

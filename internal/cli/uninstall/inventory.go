@@ -21,13 +21,13 @@ import (
 type kind struct {
 	name     string
 	resource schema.GroupVersionResource
-	// anywhere is set if they are outside Mooring's namespace too, or in none.
-	anywhere bool
+	// clusterWide is set if the kind is cluster-scoped, or must be listed in all namespaces.
+	clusterWide bool
 }
 
-func kindOf(name, groupVersion, resource string, anywhere bool) kind {
-	gv, _ := schema.ParseGroupVersion(groupVersion) // a constant
-	return kind{name, gv.WithResource(resource), anywhere}
+func kindOf(name, groupVersion, resource string, clusterWide bool) kind {
+	gv, _ := schema.ParseGroupVersion(groupVersion) // the callers pass valid constants
+	return kind{name, gv.WithResource(resource), clusterWide}
 }
 
 const rbac, admission, monitoring = "rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/v1", "monitoring.coreos.com/v1"
@@ -43,9 +43,9 @@ var (
 	crds                = kindOf("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions", true)
 	sites               = kind{"Site", v1alpha1.SiteResource, true}
 
-	// labelled are the kinds that are found by their labels, in the order of their
-	// removal. The admission policies outlast the rights that they narrow.
-	labelled = []kind{
+	// labelledKinds are the kinds that are found by label, in the order of deletion.
+	// The admission policies are deleted after the RBAC whose permissions they restrict.
+	labelledKinds = []kind{
 		deployments, daemonSets, clusterRoleBindings,
 		kindOf("ClusterRole", rbac, "clusterroles", true),
 		kindOf("RoleBinding", rbac, "rolebindings", true),
@@ -60,9 +60,9 @@ var (
 		configMaps,
 	}
 
-	shipped      = "app.kubernetes.io/part-of=mooring"
-	bootstrapped = api.LabelManagedBy + "=" + api.ManagedByBootstrap
-	selectors    = []string{shipped, bootstrapped, api.LabelManagedBy + "=" + api.ManagedByCoordinator}
+	manifestSelector  = "app.kubernetes.io/part-of=mooring"
+	bootstrapSelector = api.LabelManagedBy + "=" + api.ManagedByBootstrap
+	selectors         = []string{manifestSelector, bootstrapSelector, api.LabelManagedBy + "=" + api.ManagedByCoordinator}
 )
 
 // Object is something to delete, or to keep.
@@ -93,17 +93,17 @@ type inventory struct {
 	errs         []error
 }
 
-func (u *Uninstaller) takeInventory(ctx context.Context, joined int) (remove, keep []Object, err error) {
+func (u *Uninstaller) takeInventory(ctx context.Context, joinedNodes int) (remove, keep []Object, err error) {
 	if err := u.checkNamespace(ctx); err != nil {
 		return nil, nil, err
 	}
 	v := &inventory{Uninstaller: u}
-	for _, token := range v.list(ctx, secrets, metav1.NamespaceSystem, bootstrapped) {
+	for _, token := range v.list(ctx, secrets, metav1.NamespaceSystem, bootstrapSelector) {
 		v.add(secrets, &token)
 	}
-	for _, k := range labelled {
+	for _, k := range labelledKinds {
 		for _, selector := range selectors {
-			v.addLabelled(ctx, k, selector, joined)
+			v.addLabelled(ctx, k, selector, joinedNodes)
 		}
 	}
 	v.addNamed(ctx, configMaps, api.ConfigName)
@@ -117,7 +117,8 @@ func (u *Uninstaller) takeInventory(ctx context.Context, joined int) (remove, ke
 	return v.remove, v.keep, errors.Join(v.errs...)
 }
 
-// checkNamespace keeps a forgotten -n from taking the rights of a Mooring that goes on running.
+// checkNamespace fails if Mooring runs in another namespace. Otherwise a forgotten -n would delete
+// its cluster-wide RBAC and leave its pods running.
 func (u *Uninstaller) checkNamespace(ctx context.Context) error {
 	for _, name := range []string{api.CoordinatorName, api.KubeProxyName} {
 		binding, err := u.client.RbacV1().ClusterRoleBindings().Get(ctx, name, metav1.GetOptions{})
@@ -125,27 +126,27 @@ func (u *Uninstaller) checkNamespace(ctx context.Context) error {
 			return fmt.Errorf("the namespace of this cluster's Mooring is %s: pass -n %[1]s", binding.Subjects[0].Namespace)
 		}
 	}
-	return nil // the inventory reports an error in reading them
+	return nil // if the bindings cannot be read, listing them fails later
 }
 
 func (v *inventory) list(ctx context.Context, k kind, namespace, selector string) []metav1.PartialObjectMetadata {
-	list, err := v.objects.Resource(k.resource).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	list, err := v.metadata.Resource(k.resource).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
-		v.fail(err)
+		v.addError(err)
 		return nil
 	}
 	return list.Items
 }
 
-// fail notes an error, unless it only says that there is no such object or kind.
-func (v *inventory) fail(err error) {
+// addError records an error, unless it is NotFound or already recorded.
+func (v *inventory) addError(err error) {
 	if !apierrors.IsNotFound(err) && !slices.ContainsFunc(v.errs, func(e error) bool { return e.Error() == err.Error() }) {
 		v.errs = append(v.errs, err)
 	}
 }
 
 func (v *inventory) scope(k kind) string {
-	if k.anywhere {
+	if k.clusterWide {
 		return metav1.NamespaceAll
 	}
 	return v.namespace
@@ -160,20 +161,20 @@ func (v *inventory) add(k kind, m metav1.Object) {
 	}
 }
 
-func (v *inventory) spare(k kind, m metav1.Object, why string) {
+func (v *inventory) addKept(k kind, m metav1.Object, why string) {
 	o := objectOf(k, m)
 	if o.Why = why; !slices.Contains(v.keep, o) {
 		v.keep = append(v.keep, o)
 	}
 }
 
-func (v *inventory) addLabelled(ctx context.Context, k kind, selector string, joined int) {
+func (v *inventory) addLabelled(ctx context.Context, k kind, selector string, joinedNodes int) {
 	for _, item := range v.list(ctx, k, v.scope(k), selector) {
 		switch {
 		case !strings.HasPrefix(item.Name, "mooring"):
-			v.spare(k, &item, "it has Mooring's label, but not one of its names")
-		case k == clusterRoleBindings && item.Name == api.RotationBinding && joined > 0:
-			v.spare(k, &item, "the nodes that joined through bootstrap need it to renew their certificates")
+			v.addKept(k, &item, "it has Mooring's label, but not one of its names")
+		case k == clusterRoleBindings && item.Name == api.RotationBinding && joinedNodes > 0:
+			v.addKept(k, &item, "the nodes that joined through bootstrap need it to renew their certificates")
 		default:
 			v.add(k, &item)
 		}
@@ -181,29 +182,29 @@ func (v *inventory) addLabelled(ctx context.Context, k kind, selector string, jo
 }
 
 func (v *inventory) addNamed(ctx context.Context, k kind, name string) {
-	if m, err := v.objects.Resource(k.resource).Namespace(v.scope(k)).Get(ctx, name, metav1.GetOptions{}); err != nil {
-		v.fail(err)
+	if m, err := v.metadata.Resource(k.resource).Namespace(v.scope(k)).Get(ctx, name, metav1.GetOptions{}); err != nil {
+		v.addError(err)
 	} else {
 		v.add(k, m)
 	}
 }
 
 func (v *inventory) addNamespace(ctx context.Context) {
-	namespace, err := v.objects.Resource(namespaces.resource).Get(ctx, v.namespace, metav1.GetOptions{})
+	namespace, err := v.metadata.Resource(namespaces.resource).Get(ctx, v.namespace, metav1.GetOptions{})
 	if err != nil {
-		v.fail(err)
+		v.addError(err)
 		return
 	}
 	pods, err := v.client.CoreV1().Pods(v.namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
-		v.fail(err)
+		v.addError(err)
 		return
 	}
 	switch i := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool { return !isOurs(&pod) }); {
 	case namespace.Labels[api.LabelAppName] != "mooring" || strings.HasPrefix(v.namespace, "kube-") || v.namespace == metav1.NamespaceDefault:
-		v.spare(namespaces, namespace, "Mooring did not make it")
+		v.addKept(namespaces, namespace, "Mooring did not make it")
 	case i >= 0:
-		v.spare(namespaces, namespace, "pod "+pods.Items[i].Name+" in it is not Mooring's")
+		v.addKept(namespaces, namespace, "pod "+pods.Items[i].Name+" in it is not Mooring's")
 	default:
 		v.add(namespaces, namespace)
 	}

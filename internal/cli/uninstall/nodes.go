@@ -21,22 +21,23 @@ import (
 // workers is how many Nodes are written at once.
 const workers = 16
 
-func marked(n *simulate.Node) bool {
+func needsCleaning(n *simulate.Node) bool {
 	return len(n.Marks.Labels)+len(n.Marks.Annotations) > 0 || n.Marks.Condition || n.Gated
 }
 
-// hasRules reports whether the facts show our proxy, or what it has left.
+// hasRules reports whether the agent sees the managed proxy, or the rules that it left behind.
 func hasRules(n *simulate.Node) bool {
 	f := n.CurrentFacts
 	_, ours := f.Ours(facts.Live, facts.Starting, facts.Stale)
 	return ours || f != nil && len(f.ManagedDataplanes) > 0
 }
 
+// canClear reports whether the node has a working agent, which can remove the managed proxy's rules.
 func canClear(n *simulate.Node) bool {
 	return n.AgentRuns && !n.Offline && n.CurrentFacts != nil && n.CurrentFacts.Proxies != nil
 }
 
-// eachNode returns an action that reads the Nodes afresh, and writes to each.
+// eachNode returns an action that lists the Nodes again, and calls write for each.
 func (u *Uninstaller) eachNode(write func(context.Context, *simulate.Node) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		nodes, err := u.nodes(ctx)
@@ -52,14 +53,15 @@ func (u *Uninstaller) eachNode(write func(context.Context, *simulate.Node) error
 	}
 }
 
-// release takes the managed label off, which is the agent's word to clear our rules.
-func (u *Uninstaller) release(ctx context.Context, n *simulate.Node) error {
+// stopProxy removes the gate taint and the managed label. Without the label, the proxy stops and the agent clears its rules.
+func (u *Uninstaller) stopProxy(ctx context.Context, n *simulate.Node) error {
 	if err := u.liftGate(ctx, n); err != nil || !n.Stored.Managed {
 		return err
 	}
-	return u.unmark(ctx, n, plan.Marks{Labels: []string{api.LabelKubeProxy}})
+	return u.removeKeys(ctx, n, plan.Marks{Labels: []string{api.LabelKubeProxy}})
 }
 
+// clean removes everything that Mooring has written to the Node.
 func (u *Uninstaller) clean(ctx context.Context, n *simulate.Node) error {
 	if err := u.liftGate(ctx, n); err != nil {
 		return err
@@ -70,7 +72,7 @@ func (u *Uninstaller) clean(ctx context.Context, n *simulate.Node) error {
 			return err
 		}
 	}
-	return u.unmark(ctx, n, n.Marks)
+	return u.removeKeys(ctx, n, n.Marks)
 }
 
 func (u *Uninstaller) liftGate(ctx context.Context, n *simulate.Node) error {
@@ -95,8 +97,9 @@ func (u *Uninstaller) liftGate(ctx context.Context, n *simulate.Node) error {
 	})
 }
 
-// unmark removes labels and annotations in one patch, so that no label outlasts the record of it.
-func (u *Uninstaller) unmark(ctx context.Context, n *simulate.Node, marks plan.Marks) error {
+// removeKeys removes labels and annotations in one patch. An annotation lists the labels that Mooring owns,
+// so it must not be removed before they are.
+func (u *Uninstaller) removeKeys(ctx context.Context, n *simulate.Node, marks plan.Marks) error {
 	if len(marks.Labels)+len(marks.Annotations) == 0 {
 		return nil
 	}
@@ -120,6 +123,6 @@ func (u *Uninstaller) unmark(ctx context.Context, n *simulate.Node, marks plan.M
 
 func patchNode[T any](ctx context.Context, u *Uninstaller, name string, patch T) error {
 	encoded, _ := json.Marshal(patch) // API types always encode
-	_, err := u.objects.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).Patch(ctx, name, types.MergePatchType, encoded, metav1.PatchOptions{})
+	_, err := u.metadata.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).Patch(ctx, name, types.MergePatchType, encoded, metav1.PatchOptions{})
 	return err
 }

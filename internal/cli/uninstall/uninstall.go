@@ -1,5 +1,4 @@
-// Package uninstall removes Mooring from a cluster, in an order that can be
-// interrupted at any point and taken up by running it again.
+// Package uninstall removes Mooring from a cluster. It can be interrupted at any point, and a second run finishes the job.
 package uninstall
 
 import (
@@ -27,22 +26,22 @@ import (
 type Uninstaller struct {
 	// Timeout bounds each wait.
 	Timeout time.Duration
-	// LeaveRules does not wait for the agents to clear the proxies' rules.
+	// LeaveRules skips the wait for the agents to clear the proxies' rules.
 	LeaveRules bool
-	// Progress hears of each step as it begins.
+	// Progress is called at the start of each step.
 	Progress func(step string)
 
 	namespace string
 	config    *rest.Config
 	client    kubernetes.Interface
-	objects   metadata.Interface
+	metadata  metadata.Interface
 }
 
-// New returns an Uninstaller whose exported fields are yet to be set.
+// New returns an Uninstaller whose exported fields the caller must set.
 func New(config *rest.Config, namespace string) (u *Uninstaller, err error) {
 	u = &Uninstaller{namespace: namespace, config: config}
 	if u.client, err = kubernetes.NewForConfig(config); err == nil {
-		u.objects, err = metadata.NewForConfig(config)
+		u.metadata, err = metadata.NewForConfig(config)
 	}
 	return u, err
 }
@@ -53,7 +52,7 @@ type Plan struct {
 	Dependent []string `json:"dependentNodes"`
 	// Offline are the nodes that Mooring has written to and that cannot be reached.
 	Offline []string `json:"offlineNodes"`
-	// Uncleared are those that keep our proxy's rules, for want of an agent to clear them.
+	// Uncleared are the nodes that keep the managed proxy's rules, because no agent will clear them.
 	Uncleared []string   `json:"unclearedNodes"`
 	Nodes     []NodePlan `json:"nodes"`
 	Remove    []Object   `json:"remove"`
@@ -75,12 +74,12 @@ func (u *Uninstaller) Plan(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	p := &Plan{Dependent: []string{}, Offline: []string{}, Uncleared: []string{}, Nodes: []NodePlan{}}
-	joined := 0
+	joinedNodes := 0
 	for _, n := range nodes {
 		if n.Labels.Has(api.LabelJoined) {
-			joined++
+			joinedNodes++
 		}
-		if !marked(&n) {
+		if !needsCleaning(&n) {
 			continue
 		}
 		p.Nodes = append(p.Nodes, NodePlan{n.Name, n.Marks, n.Gated})
@@ -94,12 +93,12 @@ func (u *Uninstaller) Plan(ctx context.Context) (*Plan, error) {
 			p.Uncleared = append(p.Uncleared, n.Name)
 		}
 	}
-	remove, keep, err := u.takeInventory(ctx, joined)
+	remove, keep, err := u.takeInventory(ctx, joinedNodes)
 	if err != nil {
 		return nil, err
 	}
 	p.Remove, p.Keep = append([]Object{}, remove...), append([]Object{}, keep...)
-	return p, u.rehearse(ctx, p)
+	return p, u.checkPermissions(ctx, p)
 }
 
 func (u *Uninstaller) nodes(ctx context.Context) ([]simulate.Node, error) {
@@ -113,7 +112,8 @@ func (u *Uninstaller) nodes(ctx context.Context) ([]simulate.Node, error) {
 	return c.Nodes, nil
 }
 
-func (u *Uninstaller) rehearse(ctx context.Context, p *Plan) error {
+// checkPermissions sends each kind of write as a dry run, and returns the Forbidden errors.
+func (u *Uninstaller) checkPermissions(ctx context.Context, p *Plan) error {
 	dryRun := []string{metav1.DryRunAll}
 	var errs []error
 	try := func(_ any, err error) {
@@ -127,32 +127,32 @@ func (u *Uninstaller) rehearse(ctx context.Context, p *Plan) error {
 		}
 	}
 	if i := slices.IndexFunc(p.Remove, func(o Object) bool { return o.Kind == sites.name }); i >= 0 {
-		try(u.objects.Resource(sites.resource).Patch(ctx, p.Remove[i].Name, types.MergePatchType, []byte("{}"), metav1.PatchOptions{DryRun: dryRun}))
+		try(u.metadata.Resource(sites.resource).Patch(ctx, p.Remove[i].Name, types.MergePatchType, []byte("{}"), metav1.PatchOptions{DryRun: dryRun}))
 	}
 	tried := map[[2]string]bool{}
 	for _, o := range p.Remove {
 		if key := [2]string{o.Kind, o.Namespace}; !tried[key] {
 			tried[key] = true
-			try(nil, u.tryDelete(ctx, o))
+			try(nil, u.dryRunDelete(ctx, o))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// Apply carries the plan out, and brings its Uncleared up to date.
+// Apply carries out the plan, and updates p.Uncleared.
 func (u *Uninstaller) Apply(ctx context.Context, p *Plan) error {
-	rest := slices.Clone(p.Remove)
-	// remove deletes those objects that are left and match.
+	remaining := slices.Clone(p.Remove)
+	// remove returns an action that deletes the remaining objects that match.
 	remove := func(matches func(Object) bool) func(context.Context) error {
 		return func(ctx context.Context) error {
-			for _, o := range rest {
+			for _, o := range remaining {
 				if matches(o) {
 					if err := u.delete(ctx, o); err != nil {
 						return err
 					}
 				}
 			}
-			rest = slices.DeleteFunc(rest, matches)
+			remaining = slices.DeleteFunc(remaining, matches)
 			return nil
 		}
 	}
@@ -172,15 +172,15 @@ func (u *Uninstaller) Apply(ctx context.Context, p *Plan) error {
 		name    string
 		actions actions
 	}{
-		// It would put everything back.
+		// The coordinator stops first, or it would recreate what the later steps remove.
 		{"Stopping the coordinator", actions{remove(named(deployments, api.CoordinatorName)), podsGone(api.CoordinatorName), u.awaitNoLeader}},
 		{"Lifting the gates, and stopping the managed proxies", actions{
-			u.eachNode(u.release), remove(named(daemonSets, api.KubeProxyName)), podsGone(api.KubeProxyName),
+			u.eachNode(u.stopProxy), remove(named(daemonSets, api.KubeProxyName)), podsGone(api.KubeProxyName),
 		}},
 		{"Waiting for the agents to clear the proxies' rules", actions{rulesGone}},
-		// They would write their facts again.
+		// The agents stop before the Nodes are cleaned, or they would write the facts annotation again.
 		{"Stopping the agents", actions{remove(named(daemonSets, api.AgentName)), podsGone(api.AgentName)}},
-		// The config is still there to say which roles are protected.
+		// The Nodes are cleaned before the config is deleted, because it says which roles are protected.
 		{"Cleaning the Nodes", actions{u.eachNode(u.clean)}},
 		{"Deleting the objects", actions{
 			remove(func(Object) bool { return true }), podsGone(""), u.deleteEvents,
@@ -197,9 +197,9 @@ func (u *Uninstaller) Apply(ctx context.Context, p *Plan) error {
 	return nil
 }
 
-// tryDelete puts the dry run in the URL. The usual clients put it in the body, and
-// an audit log then shows a deletion.
-func (u *Uninstaller) tryDelete(ctx context.Context, o Object) error {
+// dryRunDelete passes dryRun in the URL. client-go passes it in the body, and an audit log
+// that omits bodies would then show a real deletion.
+func (u *Uninstaller) dryRunDelete(ctx context.Context, o Object) error {
 	root := "/apis/" + o.resource.GroupVersion().String()
 	if o.resource.Group == "" {
 		root = "/api/" + o.resource.Version
@@ -210,9 +210,9 @@ func (u *Uninstaller) tryDelete(ctx context.Context, o Object) error {
 }
 
 func (u *Uninstaller) delete(ctx context.Context, o Object) error {
-	client := u.objects.Resource(o.resource).Namespace(o.Namespace)
+	client := u.metadata.Resource(o.resource).Namespace(o.Namespace)
 	if o.Kind == sites.name {
-		// Others' finalizers stay.
+		// The coordinator has stopped, so remove its finalizer here. Other finalizers stay.
 		site, err := client.Get(ctx, o.Name, metav1.GetOptions{})
 		if err != nil {
 			return ignoreNotFound(err)
@@ -229,13 +229,13 @@ func (u *Uninstaller) delete(ctx context.Context, o Object) error {
 	}))
 }
 
-// deleteEvents removes those about Nodes and Sites, which are kept in the default namespace.
+// deleteEvents deletes the coordinator's Events about Nodes and Sites, which are in the default namespace.
 func (u *Uninstaller) deleteEvents(ctx context.Context) error {
 	err := u.client.CoreV1().Events(metav1.NamespaceDefault).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{FieldSelector: "source=" + api.CoordinatorName})
 	if ctx.Err() != nil {
 		return err
 	}
-	return nil // they expire by themselves
+	return nil // a failure is harmless, because Events expire
 }
 
 func ignoreNotFound(err error) error {

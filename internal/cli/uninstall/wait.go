@@ -16,27 +16,27 @@ import (
 
 const pollPeriod = 300 * time.Millisecond
 
-// await looks until nothing is left. Its error completes the complaint with what still is.
-func (u *Uninstaller) await(ctx context.Context, complaint string, look func() (left []string, err error)) error {
+// await calls poll until nothing is left. On a timeout, the error is timeoutFormat with what is left in place of its %s.
+func (u *Uninstaller) await(ctx context.Context, timeoutFormat string, poll func() (left []string, err error)) error {
 	for deadline := time.Now().Add(u.Timeout); ; {
 		start := time.Now()
-		left, err := look()
+		left, err := poll()
 		if err != nil || len(left) == 0 {
 			return err
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("after %s, "+complaint, u.Timeout, fmt.Sprintf("%.500s", strings.Join(left, ", ")))
+			return fmt.Errorf("after %s, "+timeoutFormat, u.Timeout, fmt.Sprintf("%.500s", strings.Join(left, ", ")))
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(max(pollPeriod, 2*time.Since(start))): // a large cluster is looked at less often
+		case <-time.After(max(pollPeriod, 2*time.Since(start))): // a large cluster is polled less often
 		}
 	}
 }
 
-// awaitPods waits for one program's pods to go, or with "" for all of ours. No
-// kubelet will confirm the end of those on offline nodes, so it deletes them outright.
+// awaitPods waits until the pods of app are gone, or all of Mooring's pods if app is empty.
+// It force-deletes the pods on offline nodes, because no kubelet will confirm that they have stopped.
 func (u *Uninstaller) awaitPods(ctx context.Context, app string) error {
 	selector := api.LabelAppName
 	if app != "" {
@@ -52,7 +52,7 @@ func (u *Uninstaller) awaitPods(ctx context.Context, app string) error {
 		if len(ours) == 0 {
 			return nil, nil
 		}
-		// A node that has just died is called offline only during the wait.
+		// List the Nodes on each poll, because one that has just died may be marked offline only during the wait.
 		nodes, err := u.nodes(ctx)
 		if err != nil {
 			return nil, err
@@ -66,7 +66,7 @@ func (u *Uninstaller) awaitPods(ctx context.Context, app string) error {
 			switch {
 			case !online[pod.Spec.NodeName]:
 				err = pods.Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0))
-			case pod.DeletionTimestamp == nil && app == "": // these have no owner to take them along
+			case pod.DeletionTimestamp == nil && app == "": // these pods have no owner whose deletion would remove them
 				err = pods.Delete(ctx, pod.Name, metav1.DeleteOptions{})
 			}
 			if ignoreNotFound(err) != nil {
@@ -77,7 +77,7 @@ func (u *Uninstaller) awaitPods(ctx context.Context, app string) error {
 	})
 }
 
-// awaitNoLeader catches a coordinator that runs outside the Deployment.
+// awaitNoLeader waits until nobody renews the Lease, in case a coordinator runs outside the Deployment.
 func (u *Uninstaller) awaitNoLeader(ctx context.Context) error {
 	var version string
 	var changed time.Time
@@ -97,11 +97,11 @@ func (u *Uninstaller) awaitNoLeader(ctx context.Context) error {
 	})
 }
 
-// awaitRules returns the nodes that keep our rules. Of those expected to, it
-// trusts only the ones whose agent now says otherwise.
+// awaitRules waits for the agents to clear the managed proxy's rules, and returns the nodes that keep them.
+// A node in expected is returned too, unless it now has a working agent that reports no such rules.
 func (u *Uninstaller) awaitRules(ctx context.Context, expected []string) (uncleared []string, err error) {
-	const complaint = "our proxy's rules are still on %s: kubectl mooring explain says why, and --leave-rules goes on without clearing them"
-	err = u.await(ctx, complaint, func() (left []string, _ error) {
+	const timeoutFormat = "our proxy's rules are still on %s: kubectl mooring explain says why, and --leave-rules goes on without clearing them"
+	err = u.await(ctx, timeoutFormat, func() (left []string, _ error) {
 		nodes, err := u.nodes(ctx)
 		uncleared = []string{}
 		for _, n := range nodes {
@@ -117,14 +117,14 @@ func (u *Uninstaller) awaitRules(ctx context.Context, expected []string) (unclea
 	return uncleared, err
 }
 
-// awaitGone waits for the objects that the cluster takes time over.
+// awaitGone waits for the Namespace and the CRD, which the cluster deletes asynchronously.
 func (u *Uninstaller) awaitGone(ctx context.Context, objects []Object) error {
 	return u.await(ctx, "the cluster is still deleting %s: kubectl describe says what holds it", func() (left []string, _ error) {
 		for _, o := range objects {
 			if o.Kind != namespaces.name && o.Kind != crds.name {
 				continue
 			}
-			switch _, err := u.objects.Resource(o.resource).Get(ctx, o.Name, metav1.GetOptions{}); {
+			switch _, err := u.metadata.Resource(o.resource).Get(ctx, o.Name, metav1.GetOptions{}); {
 			case err == nil:
 				left = append(left, o.String())
 			case !apierrors.IsNotFound(err):
