@@ -8,6 +8,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - gocritic
@@ -17,6 +18,37 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      # Each pkg is a prefix, so it also denies the packages below it.
+      rules:
+        shared-code:
+          files: ["${base-path}/internal/**", "!$test"]
+          deny:
+            - pkg: github.com/mooring-dev/mooring/agent
+              desc: the programs import internal, so move what they share there
+            - pkg: github.com/mooring-dev/mooring/coordinator
+              desc: the programs import internal, so move what they share there
+        plugin:
+          files: ["${base-path}/cmd/kubectl-mooring/**", "${base-path}/bootstrap/**", "!$test"]
+          deny:
+            - pkg: github.com/mooring-dev/mooring/coordinator
+              desc: the plugin reaches the plan through internal/cluster and internal/plan
+        plan:
+          files: ["${base-path}/internal/plan/**", "!$test"]
+          deny:
+            - pkg: github.com/mooring-dev/mooring/internal/cli
+              desc: the plan serves both the coordinator and the plugin, and knows neither
+            - pkg: github.com/mooring-dev/mooring/internal/simulate
+              desc: the plan serves both the coordinator and the plugin, and knows neither
+            - pkg: github.com/mooring-dev/mooring/bootstrap
+              desc: the plan serves both the coordinator and the plugin, and knows neither
+        shipped-code:
+          files: ["$all", "!$test", "!${base-path}/test/**", "!${base-path}/agent/internal/hosttest/**"]
+          deny:
+            - pkg: github.com/mooring-dev/mooring/test/
+              desc: test support must not be linked into a shipped program
+            - pkg: github.com/mooring-dev/mooring/agent/internal/hosttest
+              desc: test support must not be linked into a shipped program
     govet:
       enable: [nilness, unusedwrite]
     nolintlint:
