@@ -25,8 +25,6 @@ const (
 	ourProxies = api.LabelAppName + "=" + api.KubeProxyName
 	// takeoverDelay outlasts a proxy's restart on a busy machine.
 	takeoverDelay = 40 * time.Second
-	// blip allows for a pod's start on a busy machine, and not for the 30 s between a proxy's resyncs.
-	blip = 20 * time.Second
 )
 
 // editConfig changes the config that all tests share. Edits must leave other tests' nodes alone.
@@ -154,44 +152,59 @@ func noRules(t *testing.T, node *lab.Node, mode lab.ProxyMode) {
 	})
 }
 
-// client keeps connecting from a node to a Service whose endpoint moves.
+// client keeps connecting from a node to a Service.
 type client struct {
-	t       *testing.T
-	node    *lab.Node
+	t    *testing.T
+	node *lab.Node
+	// service takes the traffic. Its endpoint stays put, so that only missing rules can fail a connection.
 	service *lab.EchoService
 	traffic *lab.Traffic
+	// moving has the endpoint that follows moves.
+	moving *lab.EchoService
 }
 
 // newClient waits for the node's Services to work, and starts connecting.
 func newClient(t *testing.T, l *lab.Lab, node *lab.Node) *client {
 	t.Helper()
-	c := &client{t: t, node: node, service: l.NewEchoService(t, node.Name)}
+	c := &client{t: t, node: node, service: l.NewEchoService(t, node.Name), moving: l.NewEchoService(t, node.Name+"-moving")}
 	c.follows()
-	c.traffic = lab.KeepConnecting(t.Context(), node, c.service.URL)
+	c.connect()
+	t.Cleanup(func() { c.traffic.Stop() })
 	return c
 }
 
-// follows moves the endpoint, and waits for the node to reach the new one. Leftover rules cannot.
+// connect starts a new measurement, once the Service answers.
+func (c *client) connect() {
+	c.t.Helper()
+	c.reaches(c.service)
+	c.traffic = lab.KeepConnecting(c.t.Context(), c.node.Host, c.service.URL)
+}
+
+func (c *client) reaches(service *lab.EchoService) {
+	c.t.Helper()
+	expect.Eventually(c.t, c.node.Name+" to reach "+service.Name, func(ctx context.Context) error { return service.Check(ctx, c.node) })
+}
+
+// follows moves an endpoint, and waits for the node to reach the new one, which takes a live proxy.
 func (c *client) follows() {
 	c.t.Helper()
-	expect.Must(c.t, c.service.Move(c.t.Context()))
-	expect.Eventually(c.t, c.node.Name+" to follow the endpoint", func(ctx context.Context) error { return c.service.Check(ctx, c.node) })
+	expect.Must(c.t, c.moving.Move(c.t.Context()))
+	c.reaches(c.moving)
 }
 
-// outage returns the longest one since the last call.
-func (c *client) outage(during string) time.Duration {
+// lostNothing fails the test if any connection has failed since the last measurement ended.
+func (c *client) lostNothing(during string) {
 	c.t.Helper()
 	c.follows()
-	seen := c.traffic.Stop()
-	c.t.Logf("%s: %v", during, seen)
-	c.traffic = lab.KeepConnecting(c.t.Context(), c.node, c.service.URL)
-	return seen.Longest
+	c.traffic.ExpectNoFailure(c.t, during)
+	c.connect()
 }
 
-// served fails the test if the node has been without Services for more than a blip.
-func (c *client) served(during string) {
+// lostAtMost fails the test if an outage since the last measurement ended was longer than limit.
+func (c *client) lostAtMost(limit time.Duration, during string) {
 	c.t.Helper()
-	if longest := c.outage(during); longest > blip {
-		c.t.Errorf("%s: %s was without Services for %v", during, c.node.Name, longest)
-	}
+	c.follows()
+	c.reaches(c.service)
+	c.traffic.ExpectOutageUnder(c.t, during, limit)
+	c.connect()
 }

@@ -52,7 +52,7 @@ func TestHandoverInOneModeAndTakeover(t *testing.T) {
 	addProviderProxy(t, l, node, lab.ProxyOptions{Name: "same-mode-broken", Forbidden: true})
 	awaitProxies(t, node, "ours iptables live", "theirs iptables starting")
 	awaitReason(t, node, api.ReasonHandingOver, true)
-	client.served("beside a proxy that never syncs")
+	client.lostNothing("beside a proxy that never syncs")
 	sameProxy(t, node, ours)
 	expect.Must(t, l.RemoveProxy(ctx, "same-mode-broken"))
 	awaitNoPods(t, node, "app=same-mode-broken")
@@ -61,7 +61,7 @@ func TestHandoverInOneModeAndTakeover(t *testing.T) {
 	awaitReason(t, node, api.ReasonForeignProxy, false)
 	awaitNoPods(t, node, ourProxies)
 	awaitProxies(t, node, "theirs iptables live")
-	client.served("handing over in one mode")
+	client.lostNothing("handing over in one mode")
 
 	// Theirs restarts: ours must stay away.
 	handedOver := l.Mark()
@@ -74,7 +74,7 @@ func TestHandoverInOneModeAndTakeover(t *testing.T) {
 		}
 		return nil
 	})
-	client.served("their proxy restarting")
+	client.lostNothing("their proxy restarting")
 	awaitReason(t, node, api.ReasonForeignProxy, false)
 	noProxyStarted(t, l, node.Name, handedOver)
 
@@ -83,11 +83,11 @@ func TestHandoverInOneModeAndTakeover(t *testing.T) {
 	expect.Must(t, l.RemoveProxy(ctx, "same-mode"))
 	awaitReason(t, node, api.ReasonWaiting, false)
 	awaitReason(t, node, api.ReasonManaged, true)
-	if waited := time.Since(removed); waited < takeoverDelay {
-		t.Errorf("ours took over after %v, before the delay of %v", waited, takeoverDelay)
+	if waited := time.Since(removed); waited < takeoverDelay || waited > takeoverLimit {
+		t.Errorf("ours took over after %v, want between %v and %v", waited, takeoverDelay, takeoverLimit)
 	}
 	awaitProxies(t, node, "ours iptables live")
-	client.served("taking over")
+	client.lostNothing("taking over")
 }
 
 func TestHandoverBetweenModes(t *testing.T) {
@@ -105,7 +105,11 @@ func TestHandoverBetweenModes(t *testing.T) {
 			addProviderProxy(t, l, node, lab.ProxyOptions{Name: name + "-broken", Mode: theirs, Forbidden: true})
 			awaitProxies(t, node, fmt.Sprintf("ours %s live", ours), fmt.Sprintf("theirs %s starting", theirs))
 			awaitReason(t, node, api.ReasonHandingOver, true)
-			client.outage("beside a proxy that never syncs")
+			if ours == lab.IPTables {
+				// In this mode it does so by itself. In nftables mode it waits for a change, which lostAtMost makes.
+				client.reaches(client.service)
+			}
+			client.lostAtMost(rewriteOutage, "beside a proxy that never syncs")
 			sameProxy(t, node, pod)
 			expect.Must(t, l.RemoveProxy(t.Context(), name+"-broken"))
 			awaitNoPods(t, node, "app="+name+"-broken")
@@ -115,7 +119,7 @@ func TestHandoverBetweenModes(t *testing.T) {
 			awaitNoPods(t, node, ourProxies)
 			noRules(t, node, ours)
 			awaitProxies(t, node, fmt.Sprintf("theirs %s live", theirs))
-			client.served("handing over between modes")
+			client.lostAtMost(modeChangeOutage, "handing over between modes")
 		})
 	}
 }
@@ -137,13 +141,13 @@ func TestProxyWithNoPod(t *testing.T) {
 	awaitReason(t, node, api.ReasonWaiting, false)
 	expect.Must(t, theirs.Start(ctx))
 	awaitReason(t, node, api.ReasonForeignProxy, false)
-	client.served("their proxy restarting")
+	client.lostNothing("their proxy restarting")
 	noProxyStarted(t, l, node.Name, start)
 
 	theirs.Kill()
 	awaitReason(t, node, api.ReasonManaged, true)
 	awaitProxies(t, node, "ours iptables live")
-	client.served("taking over in another mode")
+	client.lostAtMost(modeChangeOutage, "taking over in another mode")
 }
 
 func noProxyStarted(t *testing.T, l *lab.Lab, site string, since apiserver.Mark) {

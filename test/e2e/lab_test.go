@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/internal/strictdial"
 	"github.com/mooring-dev/mooring/test/lab"
 )
 
@@ -42,7 +45,7 @@ func TestLabNode(t *testing.T) {
 	expect.Eventually(t, "the proxy to follow the endpoint", func(ctx context.Context) error { return service.Check(ctx, node) })
 
 	proxy.Kill()
-	traffic := lab.KeepConnecting(ctx, node, service.URL)
+	traffic := lab.KeepConnecting(ctx, node.Host, service.URL)
 	expect.Must(t, service.Move(ctx))
 	expect.Eventually(t, "the dead proxy's rules to lead nowhere", func(ctx context.Context) error {
 		if _, err := node.Fetch(ctx, service.URL); err == nil {
@@ -54,6 +57,34 @@ func TestLabNode(t *testing.T) {
 	expect.Eventually(t, "the restarted proxy to catch up", func(ctx context.Context) error { return service.Check(ctx, node) })
 	if seen := traffic.Stop(); seen.Failures == 0 || seen.Failures == seen.Attempts || seen.Longest == 0 {
 		t.Errorf("the client missed the outage: %v", seen)
+	}
+}
+
+func TestLabTrafficTellsADropFromASlowAnswer(t *testing.T) {
+	lab.Parallel(t)
+	l, ctx := lab.Shared(t), t.Context()
+	host := l.NewHost(t, lab.HostOptions{Name: "lab-traffic", Subnet: "10.200.2.0/24"})
+	listener, err := net.Listen("tcp", lab.RouterIP+":0")
+	expect.Must(t, err)
+	var answered atomic.Bool
+	server := &http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		time.Sleep(2 * time.Second) // longer than the kernel waits before it sends a SYN again
+		answered.Store(true)
+	})}
+	go server.Serve(listener) //nolint:errcheck // it always ends with an error, on Close
+	defer server.Close()
+
+	_, err = host.Run(ctx, "iptables", "-A", "OUTPUT", "-p", "tcp", "--syn", "-m", "statistic", "--mode=nth", "--every=1000000", "--packet=0", "-j", "DROP")
+	expect.Must(t, err)
+	traffic := lab.KeepConnecting(ctx, host, "http://"+listener.Addr().String())
+	expect.Eventually(t, "an answer", func(context.Context) error {
+		if !answered.Load() {
+			return errors.New("no request has been answered")
+		}
+		return nil
+	})
+	if seen := traffic.Stop(); seen.Failures != 1 || !errors.Is(seen.LastError, strictdial.ErrRetransmitted) {
+		t.Errorf("with the first SYN dropped and the other connections answered slowly, want one failure: %v", seen)
 	}
 }
 

@@ -37,5 +37,5 @@ func TestHostLabelsReachTheNode(t *testing.T) {
 	expect.Eventually(t, "the Node to register again", node.Ready)
 	awaitLabels(t, node, map[string]string{rack: "r7", api.LabelCloud: "hetzner", api.LabelKubeProxy: api.KubeProxyManaged})
 	awaitProxies(t, node, "ours iptables live")
-	client.served("the Node being deleted and registered again")
+	client.lostNothing("the Node being deleted and registered again")
 }

@@ -15,7 +15,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,18 +28,18 @@ import (
 
 const reachSubnet = "10.160.0.0/24"
 
-// fault is one rung of the ladder. inject breaks something real, and returns what mends it.
+// fault is something that the agent can diagnose. inject causes it for real, and returns a function that fixes it.
 type fault struct {
 	cause api.Cause
 	// service is the one that is checked, and should get the cause. Empty means the API server's.
 	service string
-	inject  func(context.Context, *patient) (mend func() error, err error)
+	inject  func(context.Context, *checkedHost) (fix func() error, err error)
 }
 
-// patient is a host with the real kube-proxy and the agent. Which Services are
+// checkedHost is a host with the real kube-proxy and the agent. Which Services are
 // checked is a setting of the whole cluster, so each agent runs outside a pod,
 // with a state of its own, and troubles no other test.
-type patient struct {
+type checkedHost struct {
 	*lab.Host
 	proxy, agent *lab.Component
 }
@@ -65,25 +64,25 @@ func TestEachFaultGetsItsCause(t *testing.T) {
 	defer impostor.Close()
 	forbidden := forbiddenKubeconfig(t, l)
 
-	cutPeers := func(ctx context.Context, p *patient) (func() error, error) {
+	cutPeers := func(ctx context.Context, p *checkedHost) (func() error, error) {
 		return func() error { return p.RestorePeers(ctx) }, p.CutPeers(ctx)
 	}
 	faults := []fault{
 		{api.CauseNoRoute, "", scripts("ip route add unreachable "+lab.ServiceCIDR, "ip route del unreachable "+lab.ServiceCIDR)},
-		{api.CauseNoProxy, "", func(ctx context.Context, p *patient) (func() error, error) {
+		{api.CauseNoProxy, "", func(ctx context.Context, p *checkedHost) (func() error, error) {
 			p.proxy.Kill()
 			return func() error { return p.proxy.Start(ctx) }, p.sh(ctx, "nft flush ruleset")
 		}},
-		{api.CauseStaleRules, "", func(ctx context.Context, p *patient) (func() error, error) {
+		{api.CauseStaleRules, "", func(ctx context.Context, p *checkedHost) (func() error, error) {
 			p.proxy.Kill() // the ClusterIP goes on answering
 			return func() error { return p.proxy.Start(ctx) }, nil
 		}},
-		{api.CauseProxyNotSynced, "", func(ctx context.Context, p *patient) (func() error, error) {
+		{api.CauseProxyNotSynced, "", func(ctx context.Context, p *checkedHost) (func() error, error) {
 			p.proxy.Kill()
 			blind, err := p.StartProxy(ctx, lab.NFTables, "--kubeconfig="+forbidden)
 			return func() error { blind.Kill(); return p.proxy.Start(ctx) }, err
 		}},
-		{api.CauseShadowed, moving.Name, func(ctx context.Context, p *patient) (func() error, error) {
+		{api.CauseShadowed, moving.Name, func(ctx context.Context, p *checkedHost) (func() error, error) {
 			// A copy of today's table, put back under a proxy of the other mode, is what a dead proxy leaves.
 			if err := p.sh(ctx, "nft list table ip kube-proxy >/run/dead.nft"); err != nil {
 				return nil, err
@@ -96,7 +95,7 @@ func TestEachFaultGetsItsCause(t *testing.T) {
 				}),
 				p.sh(ctx, "nft -f /run/dead.nft"), moving.Move(ctx))
 		}},
-		{api.CauseNoEndpoints, "reach-emptied", func(ctx context.Context, _ *patient) (func() error, error) {
+		{api.CauseNoEndpoints, "reach-emptied", func(ctx context.Context, _ *checkedHost) (func() error, error) {
 			return func() error { return l.Apply(ctx, reachService("reach-emptied", near)) },
 				l.Client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Delete(ctx, "reach-emptied-0", metav1.DeleteOptions{})
 		}},
@@ -109,7 +108,7 @@ func TestEachFaultGetsItsCause(t *testing.T) {
 				lab.KubernetesIP, impostor.Listener.Addr()), "nft delete table ip vpn")},
 	}
 
-	twin := newPatient(t, l, lab.HostOptions{Name: "reach-twin", IPv6: true}, "reach-remote", "reach-split", "reach-dual")
+	twin := newCheckedHost(t, l, lab.HostOptions{Name: "reach-twin", IPv6: true}, "reach-remote", "reach-split", "reach-dual")
 	var (
 		all   sync.WaitGroup
 		pacer lab.Pacer
@@ -152,19 +151,22 @@ func (f fault) run(t *testing.T, l *lab.Lab) {
 	if f.service != "" {
 		service, extra = metav1.NamespaceDefault+"/"+f.service, []string{f.service}
 	}
-	p := newPatient(t, l, lab.HostOptions{Name: "reach-" + strings.ToLower(string(f.cause))}, extra...)
-	p.awaitCause(t, service, api.CauseReachable)
+	p := newCheckedHost(t, l, lab.HostOptions{Name: "reach-" + strings.ToLower(string(f.cause))}, extra...)
+	expect.Eventually(t, service+" to be reachable", p.hasCause(service, api.CauseReachable))
 
-	mend, err := f.inject(t.Context(), p)
+	limit := diagnosisLimit
+	switch f.cause {
+	case api.CauseStaleRules, api.CauseProxyNotSynced:
+		limit = quietDiagnosisLimit
+	case api.CauseSomeEndpointsUnreachable:
+		limit = partialDiagnosisLimit
+	}
+	fix, err := f.inject(t.Context(), p)
 	expect.Must(t, err)
-	start := time.Now()
-	check := p.awaitCause(t, service, f.cause)
-	t.Logf("found after %s: %s", time.Since(start).Round(100*time.Millisecond), check.Detail)
+	expect.Within(t, "the diagnosis", limit, p.hasCause(service, f.cause))
 
-	expect.Must(t, mend())
-	start = time.Now()
-	p.awaitCause(t, service, api.CauseReachable)
-	t.Logf("recovered after %s", time.Since(start).Round(100*time.Millisecond))
+	expect.Must(t, fix())
+	expect.Within(t, "the recovery", recoveryLimit, p.hasCause(service, api.CauseReachable))
 }
 
 // The shipped pod, with its own credentials and capabilities, carries a fault through to the Node's condition.
@@ -190,17 +192,17 @@ func TestFaultReachesTheNodeCondition(t *testing.T) {
 		})
 	}
 	await(corev1.ConditionTrue, api.CauseReachable)
-	p := &patient{Host: node.Host}
+	p := &checkedHost{Host: node.Host}
 	expect.Must(t, p.sh(t.Context(), "iptables -t raw -A OUTPUT -d "+lab.ServiceCIDR+" -j DROP"))
 	await(corev1.ConditionFalse, api.CauseLocalFirewall)
 	expect.Must(t, p.sh(t.Context(), "iptables -t raw -F OUTPUT"))
 	await(corev1.ConditionTrue, api.CauseReachable)
 }
 
-func newPatient(t *testing.T, l *lab.Lab, options lab.HostOptions, services ...string) *patient {
+func newCheckedHost(t *testing.T, l *lab.Lab, options lab.HostOptions, services ...string) *checkedHost {
 	t.Helper()
 	options.Subnet = reachSubnet
-	p := &patient{Host: l.NewHost(t, options)}
+	p := &checkedHost{Host: l.NewHost(t, options)}
 	var err error
 	p.proxy, err = p.StartProxy(t.Context(), lab.NFTables)
 	expect.Must(t, err)
@@ -225,32 +227,30 @@ data: {%[3]s: %[4]q}`, p.Name, api.StateName, state.Key, published.Encode())))
 	return p
 }
 
-func (p *patient) sh(ctx context.Context, script string) error {
+func (p *checkedHost) sh(ctx context.Context, script string) error {
 	_, err := p.Run(ctx, "sh", "-ec", script)
 	return err
 }
 
-func scripts(inject, mend string) func(context.Context, *patient) (func() error, error) {
-	return func(ctx context.Context, p *patient) (func() error, error) {
-		return func() error { return p.sh(ctx, mend) }, p.sh(ctx, inject)
+func scripts(inject, fix string) func(context.Context, *checkedHost) (func() error, error) {
+	return func(ctx context.Context, p *checkedHost) (func() error, error) {
+		return func() error { return p.sh(ctx, fix) }, p.sh(ctx, inject)
 	}
 }
 
-func (p *patient) awaitCause(t *testing.T, service string, want api.Cause) (check facts.Check) {
-	t.Helper()
-	expect.Eventually(t, service+" to be "+string(want), func(ctx context.Context) error {
+func (p *checkedHost) hasCause(service string, want api.Cause) func(context.Context) error {
+	return func(ctx context.Context) error {
 		found, err := factsOf(ctx, p.Host)
 		if err != nil {
 			return err
 		}
-		for _, check = range found.Checks {
+		for _, check := range found.Checks {
 			if check.Service == service && check.Cause == want {
 				return nil
 			}
 		}
 		return fmt.Errorf("the facts are %s", found.Encode())
-	})
-	return check
+	}
 }
 
 func factsOf(ctx context.Context, host *lab.Host) (*facts.Facts, error) {

@@ -38,20 +38,20 @@ func TestMoveBetweenSitesAndModes(t *testing.T) {
 		})
 	}
 	inBothFamilies()
-	t.Logf("the old Site's proxy runs with %v", awaitOurPod(t, node, "old").Spec.Containers[0].Args)
+	awaitOurPod(t, node, "old")
 	most := countProxyPods(t, l, node)
 
 	expect.Must(t, node.SetLabel(ctx, "where", "new"))
-	t.Logf("the new Site's proxy runs with %v", awaitOurPod(t, node, "new").Spec.Containers[0].Args)
+	awaitOurPod(t, node, "new")
 	noRules(t, node, lab.IPTables)
 	awaitProxies(t, node, "ours nftables live")
-	client.served("moving to another Site")
+	client.lostAtMost(modeChangeOutage, "moving to another Site")
 	inBothFamilies()
 
 	site.Patch(`spec: {kubeProxy: {mode: iptables}}`)
 	awaitProxies(t, node, "ours iptables live")
 	noRules(t, node, lab.NFTables)
-	client.served("changing the Site's mode")
+	client.lostAtMost(modeChangeOutage, "changing the Site's mode")
 	inBothFamilies()
 
 	if n := most(); n != 1 {
@@ -94,7 +94,7 @@ func TestBrake(t *testing.T) {
 		t.Helper()
 		awaitReason(t, node, api.ReasonHeld, true)
 		id := site.AwaitCondition(v1alpha1.ConditionBrakeEngaged, v1alpha1.ReasonHeld).Status.Brake.ID
-		client.served(by)
+		client.lostNothing(by)
 		return id
 	}
 	released := func() {
@@ -123,7 +123,7 @@ func TestBrake(t *testing.T) {
     nodeSelector: {where: brake}, hostNetwork: true, containers: [{name: agent, image: %q, command: [cilium-agent]}]}}}}`, lab.PauseImage)
 	expect.Must(t, l.Apply(t.Context(), cilium))
 	awaitReason(t, node, api.ReasonHandingOver, true)
-	client.served("Cilium's setting switched on")
+	client.lostNothing("Cilium's setting switched on")
 	expect.Must(t, l.Delete(t.Context(), cilium))
 	released()
 
@@ -145,19 +145,17 @@ func TestLinkLostForMinutes(t *testing.T) {
 	client, pod := newClient(t, l, node), awaitOurPod(t, node, "cut-off")
 	site.AwaitCounts(sitetest.Counts{Nodes: 1, Managed: 1, Synced: 1, Reachable: 1})
 	// An endpoint on the node itself shows that the rules keep working through the cut.
+	client.traffic.Stop()
 	expect.Must(t, client.service.MoveTo(ctx, node.Host))
-	expect.Eventually(t, "the node to reach its own endpoint", func(ctx context.Context) error { return client.service.Check(ctx, node) })
+	client.connect()
 
 	expect.Must(t, node.CutLink(ctx))
 	expect.Consistently(t, "the node to keep its proxy", 2*time.Minute, proxied(node, api.ReasonManaged, true))
 	site.AwaitCounts(sitetest.Counts{Nodes: 1, Managed: 1, Synced: 1})
-	if seen := client.traffic.Stop(); seen.Longest > blip {
-		t.Errorf("while the link was cut: %v", seen)
-	}
 	expect.Must(t, node.RestoreLink(ctx))
 
 	site.AwaitCounts(sitetest.Counts{Nodes: 1, Managed: 1, Synced: 1, Reachable: 1})
-	client.follows()
+	client.lostNothing("the link being cut and restored")
 	sameProxy(t, node, pod)
 }
 
@@ -226,6 +224,6 @@ func TestRollout(t *testing.T) {
 			return nil
 		})
 	}
-	client.served("rolling the proxies")
+	client.lostNothing("rolling the proxies")
 	awaitNoPods(t, live[0], api.LabelAppName+"=mooring-pull-check")
 }

@@ -13,7 +13,7 @@ import (
 // ErrUnavailable marks an error that means "this machine cannot run it", as opposed to "it is broken".
 var ErrUnavailable = errors.New("not available on this machine")
 
-// Skip skips a test for want of something, and notes that for the summary of `make test`.
+// Skip skips a test because something is missing, and records that for the summary of `make test`.
 // With CI=true it fails the test instead.
 func Skip(t testing.TB, missing string) {
 	t.Helper()
@@ -44,6 +44,16 @@ func Must(t testing.TB, err error) {
 func Eventually(t testing.TB, what string, check func(context.Context) error) {
 	t.Helper()
 	Must(t, Wait(t.Context(), what, check))
+}
+
+// Within is [Eventually] with a time limit, for a delay that the product promises to keep short.
+func Within(t testing.TB, what string, limit time.Duration, check func(context.Context) error) {
+	t.Helper()
+	start := time.Now()
+	ctx, cancel := context.WithTimeoutCause(t.Context(), limit, fmt.Errorf("the limit of %v has passed", limit))
+	defer cancel()
+	Must(t, Wait(ctx, what, check))
+	t.Logf("waited %v of the allowed %v for %s", time.Since(start).Round(100*time.Millisecond), limit, what)
 }
 
 // Consistently fails the test if check returns an error at any time in the period.

@@ -29,14 +29,14 @@ func Wait(ctx context.Context, what string, check func(context.Context) error) e
 		if err == nil {
 			return nil
 		}
-		// A check that was cut short only says so, which hides the real reason.
+		// A check that the deadline interrupted returns only the context's error, so keep the error before it.
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("waiting for %s: %w; last seen: %w", what, context.Cause(ctx), last)
-		case <-time.After(max(pause, min(time.Since(start), time.Second))): // a slow check may be a busy machine
+		case <-time.After(max(pause, min(time.Since(start), time.Second))): // after a slow check wait longer, as the machine may be busy
 		}
 	}
 }

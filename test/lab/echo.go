@@ -16,13 +16,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/internal/strictdial"
 )
 
 const (
-	// EchoPort is where [EchoImage] listens.
+	// EchoPort is where a [Pod] listens.
 	EchoPort = 8080
 
-	// fetchTimeout is short because a ClusterIP that nothing serves may never answer.
+	// fetchTimeout is short because a connection to a ClusterIP with no rules may hang instead of being refused.
 	fetchTimeout = time.Second
 	// drainPeriod gives a working proxy time to follow a move, so that only a stale one loses connections.
 	drainPeriod = 3 * time.Second
@@ -34,22 +35,32 @@ type Fetcher interface {
 	Fetch(ctx context.Context, url string) (string, error)
 }
 
-// Fetch gets a URL from the host's network, and gives up after a second.
+// Fetch gets a URL from the host's network, and gives up after a second. It suits a wait, which tries again.
 func (h *Host) Fetch(ctx context.Context, url string) (string, error) {
-	return h.fetch(ctx, url, fetchTimeout)
+	return h.fetch(ctx, url, fetchTimeout, h.Dial)
 }
 
-// Patiently returns the host as a client that a stalled machine cannot fail. It still notices
-// a ClusterIP with no rule, which the router refuses.
-func (h *Host) Patiently() Fetcher { return patientHost{h} }
+// Patiently returns the host as a client for a request that must succeed the first time. The request fails if its
+// first SYN is dropped or refused, but it gives a busy machine 30 seconds to answer.
+func (h *Host) Patiently() Fetcher { return patientClient{h} }
 
-type patientHost struct{ host *Host }
+type patientClient struct{ host *Host }
 
-func (p patientHost) Fetch(ctx context.Context, url string) (string, error) {
-	return p.host.fetch(ctx, url, 30*fetchTimeout)
+func (p patientClient) Fetch(ctx context.Context, url string) (string, error) {
+	return p.host.fetch(ctx, url, 30*fetchTimeout, p.dial)
 }
 
-func (h *Host) fetch(ctx context.Context, url string, timeout time.Duration) (string, error) {
+func (p patientClient) dial(ctx context.Context, _, address string) (conn net.Conn, err error) {
+	err = p.host.InNetwork(func() error {
+		conn, err = strictdial.Dial(ctx, address)
+		return err
+	})
+	return conn, err
+}
+
+type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
+func (h *Host) fetch(ctx context.Context, url string, timeout time.Duration, dial dialFunc) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
@@ -58,9 +69,9 @@ func (h *Host) fetch(ctx context.Context, url string, timeout time.Duration) (st
 	}
 	response, err := (&http.Transport{
 		DisableKeepAlives: true,
-		// The transport's own context outlives the request.
+		// The context that the transport passes would let the dial outlive the request.
 		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
-			return h.Dial(ctx, network, address)
+			return dial(ctx, network, address)
 		},
 	}).RoundTrip(request)
 	if err != nil {
@@ -75,7 +86,7 @@ func (h *Host) fetch(ctx context.Context, url string, timeout time.Duration) (st
 	return answer, err
 }
 
-// Pod is a running pod of [EchoImage], in the default namespace and on the pod network.
+// Pod is a running echo server, in the default namespace and on the pod network.
 type Pod struct {
 	Name string
 	IP   netip.Addr
@@ -91,7 +102,7 @@ func (h *Host) RunPod(ctx context.Context, name string) (*Pod, error) {
 			NodeName:                     h.Name,
 			AutomountServiceAccountToken: new(false),
 			Tolerations:                  []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
-			Containers:                   []corev1.Container{{Name: "echo", Image: EchoImage}},
+			Containers:                   []corev1.Container{{Name: "echo", Image: echoImage}},
 		},
 	}, metav1.CreateOptions{})
 	if err != nil {
@@ -116,7 +127,7 @@ func (p *Pod) URL() string { return "http://" + netip.AddrPortFrom(p.IP, EchoPor
 
 // Fetch has the pod get a URL, and gives up after a second.
 func (p *Pod) Fetch(ctx context.Context, target string) (string, error) {
-	return p.host.fetch(ctx, p.URL()+"/fetch?url="+url.QueryEscape(target), 3*fetchTimeout)
+	return p.host.fetch(ctx, p.URL()+"/fetch?url="+url.QueryEscape(target), 3*fetchTimeout, p.host.Dial)
 }
 
 // EchoService is a dual-stack Service in the default namespace, on port 80. Its one endpoint is served by this
@@ -155,7 +166,7 @@ func (s *EchoService) Move(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.serve(ctx, listener, netip.MustParseAddr(RouterIP), netip.MustParseAddr(RouterIPv6))
+	return s.serve(ctx, listener, netip.MustParseAddr(RouterIP), netip.MustParseAddr(routerIPv6))
 }
 
 // MoveTo is Move with the new endpoint on a host.
@@ -167,7 +178,7 @@ func (s *EchoService) MoveTo(ctx context.Context, host *Host) error {
 	return s.serve(ctx, listener, host.IP, host.IPv6)
 }
 
-// Check returns nil if the IPv4 ClusterIP, asked from there, leads to the current endpoint.
+// Check returns nil if the IPv4 ClusterIP, when fetched from the given place, leads to the current endpoint.
 func (s *EchoService) Check(ctx context.Context, from Fetcher) error {
 	answer, err := from.Fetch(ctx, s.URL)
 	if err != nil {

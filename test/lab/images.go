@@ -16,9 +16,9 @@ import (
 const (
 	// PauseImage does nothing until it is stopped.
 	PauseImage = "lab.invalid/pause:1"
-	// EchoImage answers HTTP on [EchoPort] with its pod's name.
-	EchoImage = "lab.invalid/echo:1"
-	// MooringImage is there with [Options.Mooring].
+	// echoImage answers HTTP on [EchoPort] with its pod's name.
+	echoImage = "lab.invalid/echo:1"
+	// MooringImage is the working tree's image, which is loaded only with [Options.Mooring].
 	MooringImage = "ghcr.io/mooring-dev/mooring:dev"
 
 	providerProxyRepository = "provider.invalid/oss/kubernetes/kube-proxy"
@@ -82,7 +82,7 @@ func (l *Lab) saveImages(ctx context.Context, dir string, options Options) error
 	for name, image := range map[string]images.Image{
 		"kube-proxy.tar": proxy,
 		"pause.tar":      {Tags: []string{PauseImage}, Entrypoint: []string{"/echo", "pause"}, Files: echo},
-		"echo.tar":       {Tags: []string{EchoImage}, Entrypoint: []string{"/echo", "serve"}, Files: echo},
+		"echo.tar":       {Tags: []string{echoImage}, Entrypoint: []string{"/echo", "serve"}, Files: echo},
 	} {
 		if err := image.Save(filepath.Join(dir, name)); err != nil {
 			return err
@@ -94,7 +94,7 @@ func (l *Lab) saveImages(ctx context.Context, dir string, options Options) error
 	return process.Run(exec.CommandContext(ctx, "cp", filepath.Join(l.programs.Checkout, mooringArchive), filepath.Join(dir, "mooring.tar")))
 }
 
-// copyImageStore costs next to nothing: blobs and unpacked layers never change, so they are hard links,
+// copyImageStore gives the host the lab's images. Blobs and unpacked layers never change, so they are hard-linked,
 // and only the databases are copied.
 func (h *Host) copyImageStore(ctx context.Context) error {
 	store, err := h.lab.imageStore()

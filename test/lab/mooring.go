@@ -2,10 +2,14 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/test/expect"
 )
 
@@ -15,13 +19,13 @@ func (l *Lab) InstallMooring(ctx context.Context) error {
 	if _, err := l.Kubectl(ctx, "apply", "--filename", l.Checkout("manifests/install.yaml")); err != nil {
 		return err
 	}
-	return l.AwaitMooring(ctx)
+	return l.awaitCoordinator(ctx)
 }
 
-// AwaitMooring waits until a coordinator is ready, however Mooring was installed.
-func (l *Lab) AwaitMooring(ctx context.Context) error {
+// awaitCoordinator waits until a coordinator is ready.
+func (l *Lab) awaitCoordinator(ctx context.Context) error {
 	return expect.Wait(ctx, "the coordinator", func(ctx context.Context) error {
-		deployment, err := l.Client.AppsV1().Deployments("mooring-system").Get(ctx, "mooring-coordinator", metav1.GetOptions{})
+		deployment, err := l.Client.AppsV1().Deployments(api.DefaultNamespace).Get(ctx, api.CoordinatorName, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
@@ -30,4 +34,37 @@ func (l *Lab) AwaitMooring(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+// AwaitVersion waits for the rollout of the agents and the coordinators, and then until each of their pods reports
+// this version in its metrics. It asks them from a host.
+func (l *Lab) AwaitVersion(ctx context.Context, from *Host, version string) error {
+	_, err := l.Kubectl(ctx, "rollout", "status", "--namespace="+api.DefaultNamespace, "--timeout=5m",
+		"deployment/"+api.CoordinatorName, "daemonset/"+api.AgentName)
+	if err != nil {
+		return err
+	}
+	return expect.Wait(ctx, "the programs to report version "+version, func(ctx context.Context) error {
+		return errors.Join(l.checkVersion(ctx, from, api.AgentName, "10359", version), l.checkVersion(ctx, from, api.CoordinatorName, "8080", version))
+	})
+}
+
+func (l *Lab) checkVersion(ctx context.Context, from *Host, program, port, version string) error {
+	pods, err := l.Client.CoreV1().Pods(api.DefaultNamespace).List(ctx, metav1.ListOptions{LabelSelector: api.LabelAppName + "=" + program})
+	if err != nil {
+		return err
+	}
+	if len(pods.Items) == 0 {
+		return fmt.Errorf("%s has no pods", program)
+	}
+	for _, pod := range pods.Items {
+		metrics, err := from.Fetch(ctx, "http://"+net.JoinHostPort(pod.Status.PodIP, port)+"/metrics")
+		if err != nil {
+			return err
+		}
+		if !strings.Contains(metrics, `version="`+version+`"`) {
+			return fmt.Errorf("%s reports another version", pod.Name)
+		}
+	}
+	return nil
 }

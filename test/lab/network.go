@@ -14,50 +14,49 @@ import (
 	"github.com/mooring-dev/mooring/test/internal/process"
 )
 
-// Every host hangs off the router by a link of its own, so it can have any address, and pods reach each other
+// Every host has a link of its own to the router, so it can have any address, and pods reach each other
 // with no overlay. The router has no default route.
 const (
 	// RouterIP is the address of the API server, and of whatever else the calling process serves.
 	RouterIP = "10.99.0.1"
-	// RouterIPv6 is the router's IPv6 address.
-	RouterIPv6 = "fd00:99::1"
-	// PodCIDR and PodCIDRv6 hold the pod ranges of all hosts.
-	PodCIDR   = "10.244.0.0/16"
-	PodCIDRv6 = "fd00:244::/48"
+	// routerIPv6 is the router's IPv6 address.
+	routerIPv6 = "fd00:99::1"
+	// PodCIDR holds the IPv4 pod ranges of all hosts.
+	PodCIDR = "10.244.0.0/16"
 	// ServiceCIDR is the IPv4 range of ClusterIPs, and KubernetesIP is that of the Service default/kubernetes.
 	ServiceCIDR  = apiserver.ServiceCIDR
 	KubernetesIP = apiserver.KubernetesIP
 
 	defaultSubnet = "10.99.0.0/24"
 
-	// A slot numbers a host's link, pod range and NAT address.
+	// Each host has a slot, a number from which its link's name, its pod range and its NAT address are made.
 	firstSlot, slots = 2, 250
 )
 
-// routerRules lets hosts be added to and taken from sets, one element at a time.
+// routerRules match hosts' links against sets, so that one host can be changed without touching the others.
 // A host behind NAT appears under another address, and nothing can open a connection to it.
 const routerRules = `table inet lab {
-	set apart { type ifname; }
-	set hidden { type ifname; }
-	map public { type ifname : ipv4_addr; }
+	set isolated { type ifname; }
+	set behind_nat { type ifname; }
+	map nat_address { type ifname : ipv4_addr; }
 	chain forward {
 		type filter hook forward priority filter
-		iifname @apart drop
-		oifname @apart drop
-		oifname @hidden ct state new drop
+		iifname @isolated drop
+		oifname @isolated drop
+		oifname @behind_nat ct state new drop
 	}
-	chain output { type filter hook output priority filter; oifname @hidden ct state new drop; }
-	chain input { type nat hook input priority 100; meta nfproto ipv4 snat ip to iifname map @public; }
-	chain postrouting { type nat hook postrouting priority srcnat; meta nfproto ipv4 snat ip to iifname map @public; }
+	chain output { type filter hook output priority filter; oifname @behind_nat ct state new drop; }
+	chain input { type nat hook input priority 100; meta nfproto ipv4 snat ip to iifname map @nat_address; }
+	chain postrouting { type nat hook postrouting priority srcnat; meta nfproto ipv4 snat ip to iifname map @nat_address; }
 }`
 
 func startRouter(ctx context.Context) error {
-	if err := makeForwarder(); err != nil {
+	if err := enableForwarding(); err != nil {
 		return err
 	}
 	script := "address add " + RouterIP + "/32 dev lo\n"
 	if hasIPv6() {
-		script += "address add " + RouterIPv6 + "/128 dev lo\n"
+		script += "address add " + routerIPv6 + "/128 dev lo\n"
 	}
 	if err := process.Feed(exec.CommandContext(ctx, "ip", "-batch", "-"), script); err != nil {
 		return err
@@ -65,11 +64,11 @@ func startRouter(ctx context.Context) error {
 	return nft(ctx, routerRules)
 }
 
-// makeForwarder sets the sysctls of the calling thread's network namespace, which starts with a copy of the machine's.
-func makeForwarder() error {
+// enableForwarding sets the sysctls of the calling thread's network namespace, which starts with a copy of the machine's.
+func enableForwarding() error {
 	settings := map[string]string{"ipv4/ip_forward": "1"}
-	// An attempt that found no rule is remembered, by default for two minutes, and a
-	// later connection from the same port then finds none either.
+	// Conntrack keeps an unanswered SYN for two minutes by default. If that SYN matched no NAT rule,
+	// a later connection from the same port reuses its entry and skips the rules too.
 	const unanswered = "netfilter/nf_conntrack_tcp_timeout_syn_sent"
 	if _, err := os.Stat("/proc/sys/net/" + unanswered); err == nil {
 		settings[unanswered] = "2"
@@ -114,7 +113,7 @@ func (l *Lab) reserve(h *Host) error {
 	for _, other := range l.hosts {
 		taken[other.IP] = true
 	}
-	// Slots go round, so that a new host seldom inherits the addresses of one just removed.
+	// Slots are handed out in rotation, so that a new host seldom inherits the addresses of one just removed.
 	for h.slot == 0 || l.hosts[h.slot] != nil {
 		h.slot = firstSlot + l.lastSlot%slots
 		l.lastSlot++
@@ -136,11 +135,11 @@ func (l *Lab) reserve(h *Host) error {
 	return nil
 }
 
-func (h *Host) link() string     { return fmt.Sprintf("host%d", h.slot) }
-func (h *Host) publicIP() string { return fmt.Sprintf("198.51.100.%d", h.slot) }
+func (h *Host) link() string  { return fmt.Sprintf("host%d", h.slot) }
+func (h *Host) natIP() string { return fmt.Sprintf("198.51.100.%d", h.slot) }
 
 func (h *Host) connect(ctx context.Context) error {
-	if err := h.InNetwork(makeForwarder); err != nil {
+	if err := h.InNetwork(enableForwarding); err != nil {
 		return err
 	}
 	if err := process.Feed(exec.CommandContext(ctx, "ip", "-batch", "-"),
@@ -159,10 +158,10 @@ func (h *Host) connect(ctx context.Context) error {
 	if !h.options.BehindNAT {
 		return nil
 	}
-	return nft(ctx, fmt.Sprintf("add element inet lab hidden { %[1]q }; add element inet lab public { %[1]q : %s }", h.link(), h.publicIP()))
+	return nft(ctx, fmt.Sprintf("add element inet lab behind_nat { %[1]q }; add element inet lab nat_address { %[1]q : %s }", h.link(), h.natIP()))
 }
 
-// routerSide brings the router's end of the link up, with what the kernel drops when it goes down.
+// routerSide brings the router's end of the link up, and adds the routes and addresses that the kernel deletes when it goes down.
 func (h *Host) routerSide() string {
 	lines := []string{
 		"link set DEV up",
@@ -170,7 +169,7 @@ func (h *Host) routerSide() string {
 		fmt.Sprintf("route replace %s via %s dev DEV", h.PodCIDRs[0], h.IP),
 	}
 	if h.options.BehindNAT {
-		lines = append(lines, fmt.Sprintf("route replace %s dev DEV", h.publicIP()))
+		lines = append(lines, fmt.Sprintf("route replace %s dev DEV", h.natIP()))
 	}
 	if h.options.IPv6 {
 		lines = append(lines,
@@ -183,12 +182,12 @@ func (h *Host) routerSide() string {
 
 func (h *Host) disconnect(ctx context.Context) error {
 	// Adding an element first makes deleting it succeed whether or not it was there.
-	forget := fmt.Sprintf(`add element inet lab hidden { %[1]q }; delete element inet lab hidden { %[1]q }
-add element inet lab public { %[1]q : %s }; delete element inet lab public { %[1]q }`, h.link(), h.publicIP())
+	forget := fmt.Sprintf(`add element inet lab behind_nat { %[1]q }; delete element inet lab behind_nat { %[1]q }
+add element inet lab nat_address { %[1]q : %s }; delete element inet lab nat_address { %[1]q }`, h.link(), h.natIP())
 	return errors.Join(nft(ctx, forget), h.RestorePeers(ctx), process.Run(exec.CommandContext(ctx, "ip", "link", "delete", h.link())))
 }
 
-// CutLink pulls the host's cable: it reaches neither the API server nor any other host.
+// CutLink takes the host's link down: it reaches neither the API server nor any other host.
 func (h *Host) CutLink(ctx context.Context) error {
 	return process.Run(exec.CommandContext(ctx, "ip", "link", "set", h.link(), "down"))
 }
@@ -200,10 +199,10 @@ func (h *Host) RestoreLink(ctx context.Context) error {
 
 // CutPeers drops all traffic between this host and other hosts or their pods. It still reaches [RouterIP].
 func (h *Host) CutPeers(ctx context.Context) error {
-	return nft(ctx, fmt.Sprintf("add element inet lab apart { %q }", h.link()))
+	return nft(ctx, fmt.Sprintf("add element inet lab isolated { %q }", h.link()))
 }
 
 // RestorePeers undoes CutPeers.
 func (h *Host) RestorePeers(ctx context.Context) error {
-	return nft(ctx, fmt.Sprintf("add element inet lab apart { %[1]q }; delete element inet lab apart { %[1]q }", h.link()))
+	return nft(ctx, fmt.Sprintf("add element inet lab isolated { %[1]q }; delete element inet lab isolated { %[1]q }", h.link()))
 }

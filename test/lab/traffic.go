@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"fmt"
+	"testing"
 	"time"
 )
 
@@ -18,7 +19,7 @@ type Traffic struct {
 // Outages is what a [Traffic] saw.
 type Outages struct {
 	Attempts, Failures int
-	// Longest runs from the start of a failed attempt to the next answer, or to the end.
+	// Longest is the longest outage: from the start of a failed attempt until the next answer, or until Stop.
 	Longest   time.Duration
 	LastError error
 }
@@ -31,8 +32,9 @@ func (o Outages) String() string {
 		o.Failures, o.Attempts, o.Longest.Round(time.Millisecond), o.LastError)
 }
 
-// KeepConnecting fetches a URL twenty times a second, until Stop or the end of ctx.
-func KeepConnecting(ctx context.Context, from Fetcher, url string) *Traffic {
+// KeepConnecting fetches a URL from a host twenty times a second, until Stop or the end of ctx.
+// It judges each connection as [Host.Patiently] does, so one dropped SYN is a failure and a slow answer is not.
+func KeepConnecting(ctx context.Context, from *Host, url string) *Traffic {
 	running, stop := context.WithCancel(ctx)
 	traffic := &Traffic{stop: stop, done: make(chan struct{})}
 	go func() {
@@ -41,7 +43,7 @@ func KeepConnecting(ctx context.Context, from Fetcher, url string) *Traffic {
 		var downSince time.Time
 		for ; running.Err() == nil; time.Sleep(trafficInterval) {
 			started := time.Now()
-			_, err := from.Fetch(ctx, url) // Stop lets an attempt finish, so that it is not taken for a failure
+			_, err := from.Patiently().Fetch(ctx, url) // Stop lets an attempt finish, so that it is not taken for a failure
 			seen.Attempts++
 			if err != nil {
 				seen.Failures++
@@ -61,9 +63,28 @@ func KeepConnecting(ctx context.Context, from Fetcher, url string) *Traffic {
 	return traffic
 }
 
-// Stop ends the traffic and says how it went.
+// Stop ends the traffic and returns what it saw. It may be called again.
 func (t *Traffic) Stop() Outages {
 	t.stop()
 	<-t.done
 	return t.result
+}
+
+// ExpectNoFailure stops the traffic, and fails the test unless every connection was answered.
+func (t *Traffic) ExpectNoFailure(test testing.TB, during string) {
+	test.Helper()
+	if seen := t.Stop(); seen.Failures > 0 || seen.Attempts == 0 {
+		test.Errorf("%s: want no connection to fail, but %v", during, seen)
+	}
+}
+
+// ExpectOutageUnder stops the traffic, and fails the test if connections failed for longer than limit at a stretch.
+func (t *Traffic) ExpectOutageUnder(test testing.TB, during string, limit time.Duration) {
+	test.Helper()
+	seen := t.Stop()
+	report := test.Logf // with -v, this shows how much of the limit was used
+	if seen.Longest > limit || seen.Attempts == seen.Failures {
+		report = test.Errorf
+	}
+	report("%s: the limit on an outage is %v, and %v", during, limit, seen)
 }

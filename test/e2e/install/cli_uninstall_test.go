@@ -34,17 +34,16 @@ sites: {factory: {nodeSelector: {matchLabels: {where: factory}}}}
 	c.awaitLabel(lost, "example.com/rack", "r7")
 	c.plugin(0, "bootstrap", "--site=factory", "--format=token")
 
+	traffic := lab.KeepConnecting(t.Context(), outside.Host, service.URL)
 	c.plugin(1, "uninstall")
-	expect.Must(t, service.Check(t.Context(), outside.Patiently()))
+	traffic.ExpectNoFailure(t, "an uninstall that is refused")
 
 	// The node controller would say the same, most of a minute later.
 	expect.Must(t, lost.PowerOff(t.Context()))
 	c.kubectl("patch", "node", lost.Name, "--subresource=status", `--patch={"status":{"conditions":[{"type":"Ready","status":"Unknown"}]}}`)
-	traffic := lab.KeepConnecting(t.Context(), inside.Patiently(), service.URL)
+	traffic = lab.KeepConnecting(t.Context(), inside.Host, service.URL)
 	said := c.plugin(1, "uninstall", "--force")
-	if seen := traffic.Stop(); seen.Failures > 0 || seen.Attempts == 0 {
-		t.Errorf("on the provider's node: %v", seen)
-	}
+	traffic.ExpectNoFailure(t, "the uninstall, seen from the provider's node")
 	if !strings.Contains(said, "No agent clears our proxy's rules on: "+lost.Name+".") {
 		t.Errorf("it did not name the offline node alone:\n%s", said)
 	}

@@ -38,7 +38,7 @@ sites: {factory: {nodeSelector: {matchLabels: {where: factory}}}}
 	t.Log("an upgrade, a rollback, an uninstall and a new install drop no connection")
 	c.importRelease(inside, outside)
 	next := c.released("mooring-" + strings.TrimPrefix(releaseVersion, "v") + ".tgz")
-	traffic := lab.KeepConnecting(t.Context(), outside.Patiently(), service.URL)
+	traffic := lab.KeepConnecting(t.Context(), outside.Host, service.URL)
 	c.kubectl("apply", "--server-side", "--force-conflicts", "--filename", c.file(c.helm("show", "crds", next)))
 	c.helm("upgrade", "mooring", next, values)
 	c.awaitVersion(outside, releaseVersion)
@@ -65,11 +65,7 @@ sites: {factory: {nodeSelector: {matchLabels: {where: factory}}}}
 	expect.Must(t, outside.SetLabel(t.Context(), "nodeGroup", "worker"))
 	c.awaitLabel(outside, api.RolePrefix+"worker", "")
 
-	seen := traffic.Stop()
-	t.Log(seen)
-	if seen.Failures > 0 || seen.Attempts == 0 {
-		t.Fail()
-	}
+	traffic.ExpectNoFailure(t, "an upgrade, a rollback, an uninstall and a new install")
 	if now := c.pods(api.KubeProxyName); len(now) != 1 || now[0].UID != proxy.UID || now[0].Status.ContainerStatuses[0].RestartCount > 0 {
 		t.Errorf("the proxy %s was restarted or replaced: %v", proxy.Name, now)
 	}
@@ -92,18 +88,7 @@ sites: {all: {nodeSelector: {matchLabels: {kubernetes.io/os: linux}}}}
 // awaitVersion asks the programs themselves, once they have been replaced.
 func (c cluster) awaitVersion(from *lab.Node, version string) {
 	c.t.Helper()
-	c.awaitRollout()
-	for name, port := range map[string]string{api.AgentName: "10359", api.CoordinatorName: "8080"} {
-		expect.Eventually(c.t, name+" "+version, func(ctx context.Context) error {
-			for _, pod := range c.pods(name) {
-				metrics, err := from.Fetch(ctx, "http://"+pod.Status.PodIP+":"+port+"/metrics")
-				if err != nil || !strings.Contains(metrics, `version="`+version+`"`) {
-					return fmt.Errorf("%s does not report it: %w", pod.Name, err)
-				}
-			}
-			return nil
-		})
-	}
+	expect.Must(c.t, c.AwaitVersion(c.t.Context(), from.Host, version))
 	c.awaitServed(strings.ReplaceAll(version, ".", "-"), from)
 }
 
