@@ -75,12 +75,18 @@ test: tools $(HELM) ## Run the unit, API-server and end-to-end tests; the last n
 	@if [ "$$(uname)" = Linux ] && [ "$$EUID" = 0 ]; then $(MAKE) --silent packages build image bin/lab-echo; fi
 	@export MOORING_LAB_BUILT=1 MOORING_SKIP_LOG=$$(mktemp); trap 'rm "$$MOORING_SKIP_LOG"' EXIT; status=0; \
 	echo "== Unit and API-server tests"; \
-	CGO_ENABLED=$(if $(RACE),1,0) go test $(TEST_FLAGS) $(RACE) -timeout 30m $$(go list ./... | grep -vE '/test/(e2e|lab/cmd/lab)') | grep -v 'no test files' || status=1; \
+	CGO_ENABLED=$(if $(RACE),1,0) go test $(TEST_FLAGS) $(RACE) -timeout 30m $$(go list ./... | grep -vE '/test/(e2e|slow|lab/cmd/lab)') | grep -v 'no test files' || status=1; \
 	go test -C tools $(TEST_FLAGS) ./... || status=1; \
 	echo "== End-to-end tests"; \
 	go test $(TEST_FLAGS) -timeout 1h $(E2E_FLAGS) ./test/e2e/... ./test/lab/cmd/lab || status=1; \
 	sort "$$MOORING_SKIP_LOG" | uniq -c | sed -E 's/^ *([0-9]+)/SKIPPED \1:/'; \
 	exit $$status
+
+# CI=true turns a skip into a failure, since a run of these tests that skips them has checked nothing.
+.PHONY: test-slow
+test-slow: tools ## Run the tests in test/slow, such as the upgrade from the last release; needs root on Linux, and git history
+	@$(MAKE) --silent packages build image bin/lab-echo
+	CI=true MOORING_LAB_BUILT=1 go test $(TEST_FLAGS) -timeout 1h ./test/slow/...
 
 # golangci-lint remembers absolute paths. Findings from a checkout that has moved or gone come back without their
 # //nolint comments, so each checkout, at each path, has a cache of its own.

@@ -18,10 +18,11 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 55
     steps:
       - uses: actions/checkout@11bd71901bbe5b1630ceea73d27597364c9af683 # v4.2.2
         with:
+          fetch-depth: 0 # the upgrade test builds the last release from the history
           persist-credentials: false
       - uses: actions/setup-go@d35c59abb061a4a6fb18e82ac0862c26744d6ab5 # v5.5.0
         with:
@@ -36,6 +37,10 @@ jobs:
           KUBE_VERSION: ${{ inputs.kubernetes || '1.34' }}
         # The lab makes namespaces and runs kubelets, which takes root.
         run: sudo --preserve-env=CI,KUBE_VERSION env "PATH=$PATH" .ci/run
+      - name: Run the slow tests
+        env:
+          KUBE_VERSION: ${{ inputs.kubernetes || '1.34' }}
+        run: sudo --preserve-env=CI,KUBE_VERSION env "PATH=$PATH" make test-slow
 
   other-systems:
     runs-on: ubuntu-24.04

@@ -30,7 +30,7 @@ var hostInit string
 type HostOptions struct {
 	// Name is the host name, and the name of its Node if it gets one.
 	Name string
-	// Subnet is the IPv4 range from which it takes the first free address; a /32 fixes it. Empty means 10.99.0.0/24.
+	// Subnet is the IPv4 range from which it takes the first free address; a /32 gives it exactly that address. Empty means 10.99.0.0/24.
 	Subnet string
 	// IPv6 adds an IPv6 address in fd00:99::/64, and an IPv6 pod range.
 	IPv6 bool
@@ -132,7 +132,7 @@ func (h *Host) initEnvironment() []string {
 	if self, err := os.Executable(); err == nil {
 		shared = append(shared, filepath.Dir(self))
 	}
-	// A folder that the host has anyway must not be hidden by the machine's.
+	// The host has its own /tmp and /usr, which a shared folder must not be mounted over.
 	shared = slices.DeleteFunc(shared, func(dir string) bool { return dir == "/tmp" || strings.HasPrefix(dir, "/usr/") })
 	slices.Sort(shared)
 	var hierarchies []string
@@ -149,7 +149,7 @@ func (h *Host) initEnvironment() []string {
 	}
 }
 
-// PowerOff kills all that runs on the host and unplugs it. Its Node, if it has one, stays in the cluster.
+// PowerOff kills all that runs on the host and deletes its link. Its Node, if it has one, stays in the cluster.
 func (h *Host) PowerOff(ctx context.Context) error {
 	var err error
 	h.removal.Do(func() {
@@ -197,7 +197,7 @@ func (h *Host) StartComponent(ctx context.Context, name string, argv ...string) 
 func (h *Host) component(name string, argv ...string) *Component {
 	group := h.cgroup
 	if group.Unified() {
-		group = group.Child("init.scope") // in v2 only leaves hold processes
+		group = group.Child("init.scope") // in cgroup v2, only a group with no children may hold processes
 	}
 	return &Component{
 		Name:         name + " on " + h.Name,

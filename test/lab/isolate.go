@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// enclosureVariable tells the second run of the program that it is inside, and where.
-	enclosureVariable = "MOORING_LAB"
+	// sandboxVariable is set when the program runs again inside the namespaces. It holds a sandbox as JSON.
+	sandboxVariable = "MOORING_LAB"
 	// builtVariable is set by the Makefile, which has already built what the lab loads.
 	builtVariable = "MOORING_LAB_BUILT"
 
@@ -30,7 +30,7 @@ const (
 
 	// The shell stays as process 1 to reap orphans. When it ends, the kernel kills all else in the lab,
 	// and the lab's files go with the tmpfs.
-	enclosureInit = `mount -t proc proc /proc
+	sandboxInit = `mount -t proc proc /proc
 mount -t tmpfs -o mode=755,size=90% lab "$0"
 mkdir -m 1777 "$0/tmp"
 ip link set lo up
@@ -38,8 +38,8 @@ TMPDIR=$0/tmp "$@"
 exit`
 )
 
-// enclosure is what [Isolated] prepared for a lab.
-type enclosure struct {
+// sandbox is the folder and the cgroup that [Isolated] prepared for a lab.
+type sandbox struct {
 	Dir    string
 	Cgroup cgroup.Group
 }
@@ -48,7 +48,7 @@ type enclosure struct {
 // a lab. It returns body's exit code once all that the lab made is gone, also after SIGINT, SIGTERM or SIGHUP.
 // Call it first thing in main.
 func Isolated(options Options, body func() int) (int, error) {
-	if os.Getenv(enclosureVariable) != "" {
+	if os.Getenv(sandboxVariable) != "" {
 		return body(), nil
 	}
 	// Distributions keep iptables and nft off the PATH of ordinary users, and sudo may pass that PATH on.
@@ -65,6 +65,11 @@ func Isolated(options Options, body func() int) (int, error) {
 	if err := build(set, options); err != nil {
 		return 1, err
 	}
+	if options.Prepare != nil {
+		if err := options.Prepare(); err != nil {
+			return 1, err
+		}
+	}
 
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -73,16 +78,16 @@ func Isolated(options Options, body func() int) (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	code, err := runEnclosed(dir, signals)
+	code, err := runInSandbox(dir, signals)
 	return code, errors.Join(err, dir.Remove())
 }
 
-func runEnclosed(dir *rundir.Dir, signals <-chan os.Signal) (int, error) {
+func runInSandbox(dir *rundir.Dir, signals <-chan os.Signal) (int, error) {
 	group, err := dir.NewCgroup()
 	if err != nil {
 		return 1, fmt.Errorf("the lab is %w: %w", expect.ErrUnavailable, err)
 	}
-	description, err := json.Marshal(enclosure{Dir: dir.Path, Cgroup: group})
+	description, err := json.Marshal(sandbox{Dir: dir.Path, Cgroup: group})
 	if err != nil {
 		return 1, err
 	}
@@ -90,10 +95,10 @@ func runEnclosed(dir *rundir.Dir, signals <-chan os.Signal) (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	cmd := exec.Command("bash", slices.Concat([]string{"-ec", enclosureInit, dir.Path, self}, os.Args[1:])...)
+	cmd := exec.Command("bash", slices.Concat([]string{"-ec", sandboxInit, dir.Path, self}, os.Args[1:])...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	// No HTTP proxy can be reached from inside.
-	cmd.Env = append(os.Environ(), enclosureVariable+"="+string(description), "NO_PROXY=*", "no_proxy=*")
+	cmd.Env = append(os.Environ(), sandboxVariable+"="+string(description), "NO_PROXY=*", "no_proxy=*")
 	process.Unshare(cmd)
 	child, err := process.Start(cmd, "")
 	if err != nil {
@@ -108,10 +113,10 @@ func runEnclosed(dir *rundir.Dir, signals <-chan os.Signal) (int, error) {
 	}
 }
 
-func currentEnclosure() (enclosure, error) {
-	var inside enclosure
-	if err := json.Unmarshal([]byte(os.Getenv(enclosureVariable)), &inside); err != nil {
-		return enclosure{}, errors.New("a lab must be started under lab.Main or lab.Isolated")
+func currentSandbox() (sandbox, error) {
+	var inside sandbox
+	if err := json.Unmarshal([]byte(os.Getenv(sandboxVariable)), &inside); err != nil {
+		return sandbox{}, errors.New("a lab must be started under lab.Main or lab.Isolated")
 	}
 	return inside, nil
 }
@@ -148,7 +153,8 @@ func CNIPlugins() string {
 	return ""
 }
 
-// build makes a plain `go test` run today's code. It happens outside, where there is still a network.
+// build compiles what the lab loads, so that a plain `go test` uses the current source.
+// It runs before the lab is isolated, because it may need the network.
 func build(set programs.Set, options Options) error {
 	if options.HostsOnly || os.Getenv(builtVariable) != "" {
 		return nil

@@ -41,8 +41,10 @@ type Options struct {
 	ControllerFlags []string
 	// Mooring builds Mooring's programs into bin/, and gives every node its image.
 	Mooring bool
-	// HostsOnly leaves out all that pods need: the controller manager, the scheduler and the images.
+	// HostsOnly leaves out what only pods need: the controller manager, the scheduler and the images.
 	HostsOnly bool
+	// Prepare, if set, is called before the lab is isolated, while there is still a network to build with.
+	Prepare func() error
 	// Setup, if set, is the last step of [Start].
 	Setup func(context.Context, *Lab) error
 }
@@ -72,7 +74,7 @@ type Lab struct {
 
 // Start starts the control plane, with no nodes.
 func Start(ctx context.Context, options Options) (*Lab, error) {
-	inside, err := currentEnclosure()
+	inside, err := currentSandbox()
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +85,7 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 	l := &Lab{dir: inside.Dir, programs: set, cgroup: inside.Cgroup, hosts: map[int]*Host{}}
 	l.imageStore = sync.OnceValues(func() (string, error) { return l.buildImageStore(context.WithoutCancel(ctx), options) })
 	if !options.HostsOnly {
-		go l.imageStore() //nolint:errcheck // only a head start: AddNode gets the result
+		go l.imageStore() //nolint:errcheck // this only starts the work early, and AddNode gets the error
 	}
 	if err := startRouter(ctx); err != nil {
 		return nil, err

@@ -77,7 +77,7 @@ func findConda() string {
 	return ""
 }
 
-// publish has fill make a folder beside dest and then renames it, so that the cache never holds half a download.
+// publish calls fill to build a temporary folder, and then renames that to dest, so that the cache never holds half a download.
 func publish(dest string, fill func(dir string) error) error {
 	if err := os.MkdirAll(filepath.Dir(dest), 0o755); err != nil {
 		return err

@@ -38,6 +38,7 @@ type Set struct {
 	// Etcd is the path of the etcd program.
 	Etcd string
 
+	cache        string
 	userSupplied bool
 }
 
@@ -65,6 +66,7 @@ func Locate() (Set, error) {
 	}
 	set := Set{
 		Checkout: checkout,
+		cache:    cache,
 		Version:  version,
 		KubeDir:  filepath.Join(cache, "kubernetes-v"+version, "bin"),
 		Etcd:     filepath.Join(cache, "etcd-"+string(pin[1]), "etcd"),

@@ -114,3 +114,11 @@ func TestUsersFolderIsNeverFilled(t *testing.T) {
 		t.Errorf("got %v, want %q", err, want)
 	}
 }
+
+func TestBuildReleaseWithoutHistory(t *testing.T) {
+	set := emptyCache(t, release)
+	_, err := set.BuildRelease(t.Context(), strings.Repeat("1", 40))
+	if err == nil || !strings.Contains(err.Error(), "lacks commit 1111111: in a shallow clone, run `git fetch --unshallow`") {
+		t.Errorf("got %v", err)
+	}
+}
