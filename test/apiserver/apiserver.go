@@ -31,18 +31,18 @@ const (
 	// AdminUser is the user of [Server.Config], as the audit log names it.
 	AdminUser = "lab-admin"
 
-	// ServiceCIDR and ServiceCIDRv6 are the ranges of ClusterIPs.
+	// ServiceCIDR is the range of IPv4 ClusterIPs.
 	ServiceCIDR   = "10.96.0.0/16"
-	ServiceCIDRv6 = "fd00:96::/112"
+	serviceCIDRv6 = "fd00:96::/112"
 	// KubernetesIP is the ClusterIP of the Service default/kubernetes.
 	KubernetesIP = "10.96.0.1"
 )
 
 // Options adjusts an API server. The zero value suits most tests.
 type Options struct {
-	// Flags are added to kube-apiserver's own. For a flag that takes one value, they win.
+	// Flags are added to kube-apiserver's own. They come last, so they override a flag that takes one value.
 	Flags []string
-	// NoAudit switches the audit log off, which benchmarks want.
+	// NoAudit switches the audit log off, so that it does not slow a benchmark.
 	NoAudit bool
 }
 
@@ -52,12 +52,12 @@ type Server struct {
 	*process.Component
 	Etcd *process.Component
 
-	// URL is where the server listens, and CA verifies it, in PEM.
+	// URL is where the server listens, and CA is the certificate that verifies it, in PEM.
 	URL string
 	CA  []byte
 	// Version is the server's version, such as v1.34.3.
 	Version string
-	// Dir holds the server's files, and goes when it is closed.
+	// Dir holds the server's files, and is deleted by Close.
 	Dir string
 
 	// Config, Kubeconfig and the clients are an administrator's, with no rate limit.
@@ -72,8 +72,8 @@ type Server struct {
 	run      *rundir.Dir // nil after StartAt, whose caller owns Dir
 }
 
-// Start starts an API server alone, on loopback. No controller runs, so it does without the two admission
-// plugins that depend on one: pods need no ServiceAccount, and new Nodes get no not-ready taint.
+// Start starts an API server alone, on loopback. No controller runs, so the two admission
+// plugins that depend on one are disabled: pods need no ServiceAccount, and new Nodes get no not-ready taint.
 func Start(ctx context.Context, options Options) (*Server, error) {
 	set, err := programs.Locate()
 	if err != nil {
@@ -91,10 +91,10 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	}
 	options.Flags = slices.Concat([]string{
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-		"--endpoint-reconciler-type=none", // an endpoint may not be on loopback
+		"--endpoint-reconciler-type=none", // Kubernetes refuses a loopback address as an endpoint
 	}, options.Flags)
 
-	// Another process can take a port between our look at it and the server's bind.
+	// Another process can take a port after we found it free and before the server binds it.
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
 		server := &Server{Dir: filepath.Join(run.Path, strconv.Itoa(attempt)), programs: set, run: run}
@@ -153,7 +153,7 @@ func (s *Server) start(ctx context.Context, address netip.Addr, options Options)
 	}
 	port, etcdAddress, peerURL := ports[0], "127.0.0.1:"+ports[1], "http://127.0.0.1:"+ports[2]
 	if !address.IsLoopback() {
-		port = "6443" // the namespace is the lab's own
+		port = "6443" // the port is free, since the lab has its own network namespace
 	}
 	s.URL = "https://" + net.JoinHostPort(address.String(), port)
 	if err := s.writeFiles(address); err != nil {
@@ -167,7 +167,7 @@ func (s *Server) start(ctx context.Context, address netip.Addr, options Options)
 		"--data-dir="+s.path("etcd"), "--unsafe-no-fsync", "--log-level=warn", "--quota-backend-bytes=8589934592",
 		"--listen-client-urls=http://"+etcdAddress, "--advertise-client-urls=http://"+etcdAddress,
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL,
-		"--heartbeat-interval=20", "--election-timeout=100", // a lone member still waits out one election
+		"--heartbeat-interval=20", "--election-timeout=100", // even a single member waits for an election timeout before it serves
 		"--watch-progress-notify-interval=5s")
 	s.Etcd.Probe = func(ctx context.Context) error { return process.Accepts(ctx, "tcp", etcdAddress) }
 	if err := s.Etcd.Start(ctx); err != nil {
@@ -179,7 +179,7 @@ func (s *Server) start(ctx context.Context, address netip.Addr, options Options)
 		s.Program("kube-apiserver"),
 		"--etcd-servers=http://" + etcdAddress,
 		"--bind-address=" + address.String(), "--advertise-address=" + address.String(), "--secure-port=" + port,
-		"--service-cluster-ip-range=" + ServiceCIDR + "," + ServiceCIDRv6,
+		"--service-cluster-ip-range=" + ServiceCIDR + "," + serviceCIDRv6,
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
 		"--enable-bootstrap-token-auth", "--allow-privileged",
 		"--client-ca-file=" + s.path("ca.crt"),
@@ -202,7 +202,7 @@ func (s *Server) start(ctx context.Context, address netip.Addr, options Options)
 	return nil
 }
 
-// serving also waits for what the server creates just after it turns ready.
+// serving returns nil once the server is ready and has created the objects that it adds just afterwards.
 func (s *Server) serving(ctx context.Context) error {
 	for _, path := range []string{"/readyz", "/api/v1/namespaces/kube-public", "/api/v1/namespaces/default/services/kubernetes"} {
 		if err := s.Client.CoreV1().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error(); err != nil {

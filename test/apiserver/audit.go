@@ -47,7 +47,7 @@ type Request struct {
 	DryRun      bool
 }
 
-// IsWrite reports whether the request tried to change something, whatever the outcome. A dry run did not.
+// IsWrite reports whether the request tried to change something, whatever the outcome. A dry run is not a write.
 func (r Request) IsWrite() bool {
 	return !r.DryRun && slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, r.Verb)
 }
@@ -56,7 +56,7 @@ func (r Request) String() string {
 	return fmt.Sprintf("%s %s by %s: %d", r.Verb, path.Join(r.Resource, r.Namespace, r.Name, r.Subresource), r.User, r.Code)
 }
 
-// Requests is a stretch of the audit log, oldest first.
+// Requests is a part of the audit log, oldest first.
 type Requests []Request
 
 // Where keeps the requests that match.
@@ -84,7 +84,7 @@ type Mark int64
 func (s *Server) Mark() Mark {
 	info, err := os.Stat(s.path(auditLogFile))
 	if err != nil {
-		return 0 // nothing is logged yet, or ever, which RequestsSince reports
+		return 0 // nothing has been logged yet, or auditing is off, which RequestsSince reports
 	}
 	return Mark(info.Size())
 }
@@ -94,14 +94,14 @@ func (s *Server) RequestsSince(ctx context.Context, mark Mark) (Requests, error)
 	if !s.audited {
 		return nil, errors.New("this API server was started with NoAudit")
 	}
-	// Reading up to a request of our own shows that the log is alive and has caught up.
-	fence := rand.Text()
-	if err := s.Client.Discovery().RESTClient().Get().AbsPath("/version").Param("fence", fence).Do(ctx).Error(); err != nil {
+	// Send a request with a unique marker and read the log up to it, which shows that earlier requests have been written.
+	marker := rand.Text()
+	if err := s.Client.Discovery().RESTClient().Get().AbsPath("/version").Param("marker", marker).Do(ctx).Error(); err != nil {
 		return nil, err
 	}
 	var requests Requests
 	err := expect.Wait(ctx, "the audit log", func(context.Context) (err error) {
-		requests, err = readAudit(s.path(auditLogFile), mark, fence)
+		requests, err = readAudit(s.path(auditLogFile), mark, marker)
 		return err
 	})
 	return requests, err
@@ -125,7 +125,7 @@ type auditEvent struct {
 	ResponseStatus              struct{ Code int }
 }
 
-func readAudit(name string, mark Mark, fence string) (Requests, error) {
+func readAudit(name string, mark Mark, marker string) (Requests, error) {
 	log, err := os.Open(name)
 	if err != nil {
 		return nil, err
@@ -153,7 +153,7 @@ func readAudit(name string, mark Mark, fence string) (Requests, error) {
 			return nil, err
 		}
 		query := uri.Query()
-		if query.Get("fence") == fence {
+		if query.Get("marker") == marker {
 			return requests, nil
 		}
 		requests = append(requests, Request{

@@ -41,7 +41,7 @@ func (s *Server) ServiceAccountConfig(ctx context.Context, namespace, name strin
 	return s.requestToken(ctx, namespace, name, nil)
 }
 
-// PodConfig returns a config with a token bound to an existing pod, and through it to its node, as a kubelet mounts.
+// PodConfig returns a config with the token that a kubelet would mount in an existing pod. It names the pod and its node.
 func (s *Server) PodConfig(ctx context.Context, pod *corev1.Pod) (*rest.Config, error) {
 	return s.requestToken(ctx, pod.Namespace, pod.Spec.ServiceAccountName,
 		&authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID})
@@ -54,7 +54,7 @@ func (s *Server) TokenConfig(token string) *rest.Config {
 		BearerToken:     token,
 		TLSClientConfig: rest.TLSClientConfig{CAData: s.CA},
 		QPS:             -1,
-		Proxy:           func(*http.Request) (*url.URL, error) { return nil, nil }, // never the user's HTTP proxy
+		Proxy:           func(*http.Request) (*url.URL, error) { return nil, nil }, // ignore any HTTP proxy in the environment
 	}
 }
 

@@ -29,5 +29,5 @@ func freePorts(count int) ([]string, error) {
 	return nil, fmt.Errorf("find a free port: %w", err)
 }
 
-// portWasTaken reads the log that a failed start carries.
+// portWasTaken reports whether a start failed on a port in use. The error includes the end of the program's log.
 func portWasTaken(err error) bool { return strings.Contains(err.Error(), syscall.EADDRINUSE.Error()) }

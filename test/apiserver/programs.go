@@ -32,7 +32,8 @@ const (
 	NFTables ProxyMode = "nftables"
 )
 
-// ProxyFlags run this version's kube-proxy in a mode, and keep it from settings that belong to the whole machine.
+// ProxyFlags returns the flags that run this version's kube-proxy in a mode.
+// They also stop it from changing settings that belong to the whole machine, such as the size of the conntrack table.
 func (s *Server) ProxyFlags(mode ProxyMode) []string {
 	flags := []string{
 		fmt.Sprint("--proxy-mode=", cmp.Or(mode, IPTables)), "--oom-score-adj=0",

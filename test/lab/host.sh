@@ -8,13 +8,13 @@ set -euo pipefail
 mkdir -p "$DIR"/{upper,work,root}
 mount --bind "$DIR/root" "$DIR/root"
 cd "$DIR/root"
-mkdir dev && mount -t tmpfs -o mode=755 dev dev # unless it is a mount, systemd mounts the machine's own over it
+mkdir dev && mount -t tmpfs -o mode=755 dev dev # if /dev is not a mount point, systemd mounts the machine's /dev on it
 mkdir -p dev/{pts,shm} etc lab/cni old opt proc root run sys tmp usr var/{lib,log,tmp}
 chmod 1777 tmp var/tmp dev/shm
 ln -s ../run var/run
 
 mount -t overlay -o "lowerdir=$SYSTEM/usr,upperdir=$DIR/upper,workdir=$DIR/work" usr usr
-[ ! -d usr/lib/modules ] || mount -t tmpfs modules usr/lib/modules # the kernel is the machine's: load nothing into it
+[ ! -d usr/lib/modules ] || mount -t tmpfs modules usr/lib/modules # hide the modules, so that a host cannot load any into the machine's kernel
 for name in bin sbin lib lib64; do
   if [ -L "$SYSTEM/$name" ]; then
     cp -P "$SYSTEM/$name" .
@@ -44,7 +44,7 @@ done <<<"$SHARED"
 mkdir -p ".$LAB" && mount --bind "$LAB" ".$LAB"
 
 # Only the sysctls under net belong to a namespace. The others are read-only here,
-# except for private copies of those that a kubelet insists on writing.
+# except for private copies of those that a kubelet must be able to write.
 mount -t proc proc proc
 mount --bind proc/sys proc/sys
 mount --bind proc/sys/net proc/sys/net

@@ -37,7 +37,7 @@ disabled_plugins = [` + unusedPlugins + `]
   cni = { bin_dir = "/lab/cni", conf_dir = "/etc/cni/net.d" }
 `
 
-	// The machine's disk and memory are not the node's, so nothing is evicted or collected for want of them.
+	// A node sees the whole machine's disk and memory use, so eviction and image garbage collection are switched off.
 	kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {x509: {clientCAFile: %q}}
@@ -69,7 +69,7 @@ type NodeOptions struct {
 	Files     map[string]string
 	DMI       map[string]string
 
-	// Labels and Taints are registered by the kubelet, so only labels that a kubelet may set will do.
+	// Labels and Taints are registered by the kubelet, so a label must be one that a kubelet may set.
 	Labels map[string]string
 	Taints []corev1.Taint
 	// NoCNI leaves the node NotReady, running only hostNetwork pods, until [Host.InstallCNI].
@@ -147,7 +147,7 @@ func (n *Node) configureKubelet(options NodeOptions) error {
 	if err != nil {
 		return err
 	}
-	// Left to itself, the kubelet spends its first second on an RSA key.
+	// Without a serving certificate, the kubelet spends its first second generating an RSA key.
 	serving, err := n.lab.ServingCert(n.Name, n.IP.String())
 	if err != nil {
 		return err
@@ -215,7 +215,7 @@ func (h *Host) Pods(ctx context.Context, selector string) ([]corev1.Pod, error) 
 func (h *Host) deleteNode(ctx context.Context) error {
 	node, err := h.Object(ctx)
 	if err == nil {
-		// Hosts can share a name, as clones of one image do.
+		// Hosts can share a name, as clones of one image do, so the Node may belong to another host.
 		if !slices.Contains(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: h.IP.String()}) {
 			return nil
 		}
@@ -224,7 +224,7 @@ func (h *Host) deleteNode(ctx context.Context) error {
 	if ignoreNotFound(err) != nil {
 		return err
 	}
-	// No kubelet is left to confirm that they have stopped, and the garbage collector takes a minute.
+	// Force-delete the pods, because no kubelet is left to confirm that they have stopped, and the garbage collector takes a minute.
 	pods, err := h.Pods(ctx, "")
 	for _, pod := range pods {
 		err = errors.Join(err, ignoreNotFound(h.lab.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0))))

@@ -13,7 +13,7 @@ import (
 const (
 	// Past this load for each core, kubelets and proxies start to miss their own deadlines.
 	maxLoadPerCore = 4
-	// stagger lets a test's load show before the next one is let in.
+	// stagger is the pause between two tests' starts, which lets the first one show in the load average.
 	stagger = 2 * time.Second
 )
 

@@ -36,7 +36,7 @@ func (l *Lab) InstallProvider(ctx context.Context) error {
 	if err := l.Apply(ctx, providerObjects); err != nil {
 		return err
 	}
-	proxy := l.ProxyDaemonSet(ProxyOptions{Name: "kube-proxy"})
+	proxy := l.proxyDaemonSet(ProxyOptions{Name: "kube-proxy"})
 	proxy.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: ProviderLabel, Operator: corev1.NodeSelectorOpExists}},
@@ -68,8 +68,8 @@ type ProxyOptions struct {
 	Forbidden bool
 }
 
-// ProxyDaemonSet returns a DaemonSet for a test to adjust and create, after [Lab.InstallProvider].
-func (l *Lab) ProxyDaemonSet(options ProxyOptions) *appsv1.DaemonSet {
+// proxyDaemonSet returns a kube-proxy DaemonSet that uses the account from [Lab.InstallProvider].
+func (l *Lab) proxyDaemonSet(options ProxyOptions) *appsv1.DaemonSet {
 	podLabels := map[string]string{"component": "kube-proxy", "tier": "node", "app": options.Name}
 	account := "kube-proxy"
 	if options.Forbidden {
@@ -104,9 +104,9 @@ func (l *Lab) ProxyDaemonSet(options ProxyOptions) *appsv1.DaemonSet {
 	}
 }
 
-// AddProxy creates the DaemonSet that [Lab.ProxyDaemonSet] describes.
+// AddProxy creates a kube-proxy DaemonSet. Call [Lab.InstallProvider] first.
 func (l *Lab) AddProxy(ctx context.Context, options ProxyOptions) error {
-	_, err := l.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Create(ctx, l.ProxyDaemonSet(options), metav1.CreateOptions{})
+	_, err := l.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Create(ctx, l.proxyDaemonSet(options), metav1.CreateOptions{})
 	return err
 }
 

@@ -33,7 +33,7 @@ Type=notify
 ExecStart=/lib/systemd/systemd-journald
 StandardOutput=null
 `,
-	// The kernel's log and audit trail are the machine's, not the host's.
+	// journald must not read the kernel's log or switch on auditing, because both belong to the machine.
 	"../journald.conf": "[Journal]\nReadKMsg=no\nAudit=\nStorage=volatile\n",
 }
 
@@ -54,7 +54,7 @@ func (h *Host) writeUnits() error {
 }
 
 // RemoveRuntime takes the machine's containerd, runc and kubelet out of the host's view of /usr,
-// which leaves it as plain as a new server.
+// so that it looks like a newly installed server.
 func (h *Host) RemoveRuntime(ctx context.Context) error {
 	_, err := h.Run(ctx, "bash", "-c", "rm -f /usr/{,local/}{,s}bin/{containerd*,ctr,runc,kubelet}")
 	return err

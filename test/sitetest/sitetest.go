@@ -32,7 +32,7 @@ func Manifest(name, spec string) string {
 	return fmt.Sprintf("apiVersion: %s\nkind: Site\nmetadata: {name: %q}\nspec: %s\n", v1alpha1.GroupVersion, name, spec)
 }
 
-// Create applies a Site. When the test ends it goes, brake or no brake.
+// Create applies a Site. When the test ends it is deleted, and its finalizer is removed so that the brake cannot hold it.
 func Create(t testing.TB, server *apiserver.Server, name, spec string) *Site {
 	t.Helper()
 	expect.Must(t, server.Apply(t.Context(), Manifest(name, spec)))
@@ -81,7 +81,7 @@ func (s *Site) Get(ctx context.Context) (*v1alpha1.Site, error) {
 	return site, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, site)
 }
 
-// Await returns the Site once its status is of the current generation, and passes.
+// Await returns the Site once its status is for the current generation, and passes returns true for it.
 func (s *Site) Await(what string, passes func(v1alpha1.SiteStatus) bool) (site *v1alpha1.Site) {
 	s.t.Helper()
 	expect.Eventually(s.t, "Site "+s.Name+" to have "+what, func(ctx context.Context) (err error) {
@@ -113,7 +113,7 @@ func (s *Site) AwaitCounts(want Counts) {
 	})
 }
 
-// AwaitGone waits until the Site's finalizer has let it go.
+// AwaitGone waits until the coordinator has removed the Site's finalizer, and the Site is gone.
 func (s *Site) AwaitGone() {
 	s.t.Helper()
 	expect.Eventually(s.t, "Site "+s.Name+" to go", func(ctx context.Context) error {

@@ -36,7 +36,7 @@ type Hierarchy struct {
 type Group []Hierarchy
 
 // Parent returns the group to make a lab under. On v1 that is the caller's own, whose limits then apply.
-// On v2 it is the root, because no other cgroup may both hold processes and hand controllers down.
+// On v2 it is the root, because no other cgroup may both hold processes and enable controllers for its children.
 func Parent() (Group, error) {
 	if _, err := os.Stat(filepath.Join(mountpoint, "cgroup.controllers")); err == nil {
 		return Group{{Mount: mountpoint, Dir: mountpoint}}, nil
@@ -89,7 +89,7 @@ func (h Hierarchy) create() error {
 	parent := filepath.Dir(h.Dir)
 	switch {
 	case slices.Contains(strings.Split(h.Controllers, ","), "cpuset"):
-		// A new v1 cpuset is empty, and takes no process.
+		// A new v1 cpuset has no CPUs or memory nodes, and accepts no process until it gets some.
 		for _, name := range []string{"cpuset.cpus", "cpuset.mems"} {
 			value, err := os.ReadFile(filepath.Join(parent, name))
 			if err != nil {
@@ -100,7 +100,7 @@ func (h Hierarchy) create() error {
 			}
 		}
 	case h.Mount == mountpoint:
-		// In v2 a controller must be handed down from the root, where systemd enables only those that it uses.
+		// In v2 a controller must be enabled at each level from the root down, and systemd enables only those that it uses.
 		available, err := os.ReadFile(filepath.Join(parent, "cgroup.controllers"))
 		if err != nil {
 			return err
@@ -157,7 +157,7 @@ func removeTree(dir string, deadline time.Time) error {
 // Unified reports whether the machine has cgroup v2 alone.
 func (g Group) Unified() bool { return len(g) == 1 && g[0].Mount == mountpoint }
 
-// Wrap returns a command line that joins the group and then becomes argv.
+// Wrap returns a command line that joins the group and then executes argv.
 func (g Group) Wrap(argv ...string) []string {
 	wrapped := []string{"sh", "-ec", `until [ "$1" = -- ]; do echo 0 >"$1/cgroup.procs"; shift; done; shift; exec "$@"`, "sh"}
 	for _, h := range g {

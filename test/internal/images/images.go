@@ -26,7 +26,7 @@ var libraryPath = regexp.MustCompile(`(/\S+) \(0x`)
 type Image struct {
 	Tags       []string
 	Entrypoint []string
-	// Files maps paths in the image to the files of this machine that fill them.
+	// Files maps paths in the image to the files of this machine that are copied there.
 	Files map[string]string
 	// Links maps paths in the image to the targets of symbolic links.
 	Links map[string]string
@@ -36,7 +36,7 @@ type Image struct {
 func KubeProxy(ctx context.Context, program string, tags ...string) (Image, error) {
 	image := Image{
 		Tags:       tags,
-		Entrypoint: []string{"/go-runner"}, // as upstream's, but absent: a pod must set its command
+		Entrypoint: []string{"/go-runner"}, // upstream's entrypoint, which this image lacks, so a pod must set its command
 		Files:      map[string]string{"/usr/local/bin/kube-proxy": program},
 		Links:      map[string]string{},
 	}

@@ -96,7 +96,7 @@ func (c *Component) current() *Child {
 	return c.child
 }
 
-// Stop sends SIGTERM, then SIGKILL if the program lingers, and returns once it is gone.
+// Stop sends SIGTERM, then SIGKILL if the program does not exit in time, and returns once it is gone.
 func (c *Component) Stop() {
 	child := c.current()
 	if child == nil {

@@ -32,7 +32,7 @@ func InNetwork(path string, f func() error) error {
 func Unshare(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:   unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC,
-		Unshareflags: unix.CLONE_NEWNS, // here, and not above, Go also makes every mount private
+		Unshareflags: unix.CLONE_NEWNS, // Go makes every mount private only if the flag is in Unshareflags
 	}
 }
 

@@ -15,13 +15,14 @@ type Child struct {
 	err  error
 }
 
-// Start starts cmd. If pidNamespace is a path, the child is born in that PID namespace and dies with it.
+// Start starts cmd. If pidNamespace is a path, the child starts in that PID namespace and dies with it.
 // Otherwise, on Linux, it dies with this process.
 func Start(cmd *exec.Cmd, pidNamespace string) (*Child, error) {
 	child := &Child{cmd: cmd, done: make(chan struct{})}
 	started := make(chan error)
 	go func() {
-		// Both the death signal and the namespace belong to a thread, so the child gets one to itself for life.
+		// The parent-death signal and the PID namespace are both tied to the thread that starts the child,
+		// so this goroutine keeps its thread until the child has ended.
 		runtime.LockOSThread()
 		err := bindLifetime(cmd, pidNamespace)
 		if err == nil {
@@ -48,7 +49,7 @@ func (c *Child) Signal(signal syscall.Signal) { _ = c.cmd.Process.Signal(signal)
 // Done is closed when the process has ended.
 func (c *Child) Done() <-chan struct{} { return c.done }
 
-// Wait waits for the process to end, and says how it did.
+// Wait waits for the process to end, and returns the error of [exec.Cmd.Wait].
 func (c *Child) Wait() error {
 	<-c.done
 	return c.err

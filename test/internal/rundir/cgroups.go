@@ -23,7 +23,7 @@ func (d *Dir) NewCgroup() (cgroup.Group, error) {
 	for _, hierarchy := range group {
 		record.WriteString(hierarchy.Dir + "\n")
 	}
-	// Recorded first, so that a kill in between loses nothing.
+	// Record the cgroups before creating them, so that the next run can remove them if this one is killed.
 	if err := os.WriteFile(filepath.Join(d.Path, cgroupRecord), []byte(record.String()), 0o600); err != nil {
 		return nil, err
 	}

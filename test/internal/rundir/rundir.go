@@ -17,16 +17,16 @@ type Dir struct {
 	lock *os.File
 }
 
-// New makes a folder for this run, after removing those of this user's dead runs.
+// New makes a folder for this run, after removing the folders that this user's killed runs left.
 func New() (*Dir, error) {
-	sweep()
+	removeAbandoned()
 	for {
 		path, err := os.MkdirTemp("", prefix)
 		if err != nil {
 			return nil, err
 		}
-		dir, err := claim(path)
-		// Until it is locked, another run's sweep can take the new folder for a dead one.
+		dir, err := lockDir(path)
+		// Until it is locked, another run can mistake the new folder for an abandoned one and remove it.
 		if !errors.Is(err, os.ErrNotExist) && !errors.Is(err, syscall.EWOULDBLOCK) {
 			return dir, err
 		}
@@ -42,19 +42,19 @@ func (d *Dir) Remove() error {
 	return os.RemoveAll(d.Path)
 }
 
-func sweep() {
+func removeAbandoned() {
 	entries, _ := os.ReadDir(os.TempDir())
 	for _, entry := range entries {
 		if ours, _ := filepath.Match(prefix+"[0-9]*", entry.Name()); !ours || !entry.IsDir() {
 			continue
 		}
-		if dead, err := claim(filepath.Join(os.TempDir(), entry.Name())); err == nil {
-			_ = dead.Remove() // what cannot be removed now is no reason to refuse a new run
+		if abandoned, err := lockDir(filepath.Join(os.TempDir(), entry.Name())); err == nil {
+			_ = abandoned.Remove() // what cannot be removed now is no reason to refuse a new run
 		}
 	}
 }
 
-func claim(path string) (_ *Dir, err error) {
+func lockDir(path string) (_ *Dir, err error) {
 	lock, err := os.Open(path)
 	if err != nil {
 		return nil, err

@@ -103,7 +103,7 @@ func readProgram(name string) ([]byte, error) {
 // pack returns a .tar.gz with the programs in one folder.
 func pack(folder string, programs ...string) ([]byte, error) {
 	var out bytes.Buffer
-	zip, _ := gzip.NewWriterLevel(&out, gzip.NoCompression) // a valid level; nothing here is worth the CPU
+	zip, _ := gzip.NewWriterLevel(&out, gzip.NoCompression) // the level is valid, and compressing would only cost time
 	archive := tar.NewWriter(zip)
 	for _, program := range programs {
 		content, err := readProgram(program)

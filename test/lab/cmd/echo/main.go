@@ -67,5 +67,5 @@ func fetch(w http.ResponseWriter, r *http.Request) {
 	}
 	defer response.Body.Close()
 	w.WriteHeader(response.StatusCode)
-	_, _ = io.Copy(w, response.Body) // the status is sent, so the caller sees a short answer
+	_, _ = io.Copy(w, response.Body) // the status has been sent, so a failure here can only truncate the body
 }

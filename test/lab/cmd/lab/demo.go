@@ -33,7 +33,7 @@ data:
       - fromLabel: agentpool
 `
 
-// machines are the two that join from outside.
+// machines are the two hosts that join the cluster from outside.
 var machines = []struct {
 	lab.HostOptions
 	site, label string
@@ -42,7 +42,7 @@ var machines = []struct {
 	{lab.HostOptions{Name: "gpu-1", Subnet: "172.31.0.0/24", Systemd: true, DMI: map[string]string{"sys_vendor": "Amazon EC2", "product_name": "g5.xlarge"}}, "aws", "nodeGroup=gpu"},
 }
 
-// demo tells the story. Every line of it is the outcome of a real request or command.
+// demo runs the steps of `make demo`. Each result that it prints comes from a real request or command.
 type demo struct {
 	out   io.Writer
 	began time.Time
@@ -58,13 +58,13 @@ func newDemo(out io.Writer) *demo { return &demo{out: out, began: time.Now()} }
 
 func (d *demo) outside() *lab.Host { return d.hosts[1] }
 
-func (d *demo) tell(ctx context.Context, options lab.Options) (err error) {
+func (d *demo) run(ctx context.Context, options lab.Options) (err error) {
 	d.heading("Starting an AKS-like cluster: its kube-proxy runs only on the provider's nodes")
 	if d.lab, err = lab.Start(ctx, options); err != nil {
 		return err
 	}
-	for _, act := range []func(context.Context) error{d.startProvider, d.joinMachines, d.showFault, d.install, d.showRepair, d.showPlugin} {
-		if err := act(ctx); err != nil {
+	for _, step := range []func(context.Context) error{d.startProvider, d.joinMachines, d.showFault, d.install, d.showRepair, d.showPlugin} {
+		if err := step(ctx); err != nil {
 			report := d.lab.Report(ctx)
 			for _, host := range d.hosts[min(1, len(d.hosts)):] {
 				report += host.Report(ctx)
@@ -135,7 +135,7 @@ func (d *demo) join(ctx context.Context, host *lab.Host, args []string) error {
 	return expect.Wait(ctx, host.Name, host.Ready)
 }
 
-// client is a place from which the Service is asked.
+// client is a host or a pod that connects to the Service.
 type client struct {
 	name string
 	lab.Fetcher
@@ -155,7 +155,7 @@ func (d *demo) showFault(ctx context.Context) error {
 		return err
 	}
 	for _, from := range d.clients()[1:] {
-		if d.ask(ctx, from) == nil {
+		if d.fetch(ctx, from) == nil {
 			return fmt.Errorf("the Service answered %s before Mooring was installed", from.name)
 		}
 	}
@@ -217,11 +217,11 @@ func (d *demo) awaitAnswer(ctx context.Context, from client) error {
 		if err := d.service.Check(ctx, from); err != nil {
 			return err
 		}
-		return d.ask(ctx, from)
+		return d.fetch(ctx, from)
 	})
 }
 
-func (d *demo) ask(ctx context.Context, from client) error {
+func (d *demo) fetch(ctx context.Context, from client) error {
 	outcome := "no answer"
 	answer, err := from.Fetch(ctx, d.service.URL)
 	if err == nil {

@@ -1,4 +1,4 @@
-// Command lab is behind `make demo` and `make lab`.
+// Command lab implements `make demo` and `make lab`.
 //
 //	lab demo     shows Mooring repairing a cluster, and exits
 //	lab shell    does the same, and then opens a shell beside the running cluster
@@ -35,12 +35,12 @@ func main() {
 	os.Exit(code)
 }
 
-func run(ctx context.Context, options lab.Options, stay bool) error {
+func run(ctx context.Context, options lab.Options, openShell bool) error {
 	d := newDemo(os.Stdout)
-	if err := d.tell(ctx, options); err != nil {
+	if err := d.run(ctx, options); err != nil {
 		return err
 	}
-	if !stay {
+	if !openShell {
 		fmt.Println("\nThat is all, and nothing is left running. `make lab` keeps this cluster for you to explore.")
 		return nil
 	}
