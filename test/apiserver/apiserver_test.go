@@ -1,10 +1,12 @@
 package apiserver_test
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
 
+	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -88,6 +90,34 @@ func TestAPIServer(t *testing.T) {
 		want := []string{"create nodes/n3 by system:node:n3: 201", "create nodes/n4 by system:node:n3: 403"}
 		if !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+
+	t.Run("webhooks and policies judge requests until they are removed", func(t *testing.T) {
+		rule := apiserver.Rule{Resources: []string{"nodes"}, User: apiserver.AdminUser}
+		create := func(name string) (*corev1.Node, error) {
+			return server.Client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+		}
+		removers := map[string]func(){
+			"by-policy": server.Policy(t, rule, "object.metadata.name != 'by-policy'", "no by-policy"),
+			"by-webhook": server.Webhook(t, rule, func(_ context.Context, request admissionv1.AdmissionRequest) apiserver.Verdict {
+				if request.Name == "by-webhook" {
+					return apiserver.Verdict{Refusal: "no by-webhook"}
+				}
+				return apiserver.Verdict{Patch: `[{"op": "add", "path": "/metadata/labels", "value": {"stamp": "x"}}]`}
+			}),
+		}
+		server.Policy(t, apiserver.Rule{Resources: rule.Resources, User: "another"}, "false", "not for this user")
+		if node, err := create("stamped"); err != nil || node.Labels["stamp"] != "x" {
+			t.Errorf("got the labels %v, and the error %v", node.Labels, err)
+		}
+		for name, remove := range removers {
+			if _, err := create(name); err == nil || !strings.Contains(err.Error(), "no "+name) {
+				t.Errorf("creating %s: %v", name, err)
+			}
+			remove()
+			_, err := create(name)
+			expect.Must(t, err)
 		}
 	})
 
