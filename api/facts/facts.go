@@ -27,6 +27,9 @@ type Facts struct {
 	Checks   []Check           `json:"checks,omitempty"`
 	Warnings []Warning         `json:"warnings,omitempty"`
 
+	// ServiceOverlap is absent if the agent has found none. It keeps its last value while the agent cannot look.
+	ServiceOverlap Overlap `json:"serviceOverlap,omitzero"`
+
 	// ManagedDataplanes lists where the managed proxy has written rules during this boot. The agent records this
 	// because the kernel does not say who wrote a rule.
 	ManagedDataplanes []Dataplane `json:"managedDataplanes,omitempty"`
@@ -53,6 +56,27 @@ type Proxy struct {
 type Dataplane struct {
 	Mode    Mode    `json:"mode"`
 	Backend Backend `json:"backend,omitempty"`
+}
+
+// Overlap is a network of the host that shares addresses with a Service range. kube-proxy's nftables mode drops
+// new connections to every address in that range that is not a ClusterIP.
+type Overlap struct {
+	Network netip.Prefix `json:"network"`
+	// Link is the interface that leads to the network. It is empty for a route that names none.
+	Link         string       `json:"link,omitempty"`
+	ServiceRange netip.Prefix `json:"serviceRange"`
+}
+
+// String describes the overlap, and returns "" for the zero value.
+func (o Overlap) String() string {
+	if o == (Overlap{}) {
+		return ""
+	}
+	network := o.Network.String()
+	if o.Link != "" {
+		network += " on " + o.Link
+	}
+	return network + " overlaps the Service range " + o.ServiceRange.String()
 }
 
 // ProxyName names a program that can proxy Services.
@@ -143,6 +167,7 @@ const (
 	SourceProxies Source = "proxies"
 	SourceLabels  Source = "labels"
 	SourceChecks  Source = "checks"
+	SourceOverlap Source = "serviceOverlap"
 )
 
 // Warning says why something is unknown or was skipped.

@@ -336,3 +336,21 @@ func TestCiliumSettings(t *testing.T) {
 		w.expect(name, "a", map[bool]api.Reason{true: api.ReasonReplaced, false: api.ReasonManaged}[tc.replaced], !tc.replaced)
 	}
 }
+
+func TestServiceOverlapOutlastsAReboot(t *testing.T) {
+	w := newWorld(t)
+	w.site("a", byRange)
+	w.node("clear", nil)
+	n := w.node("n", nil)
+	n.Annotations[api.AnnotationFacts] = `{"version": 1, "bootID": "boot", "proxies": [],
+		"serviceOverlap": {"network": "10.96.5.0/24", "link": "eth\u001b1", "serviceRange": "10.96.0.0/16"}}`
+	for _, boot := range []string{"boot", "next"} {
+		n.Status.NodeInfo.BootID = boot
+		w.settle()
+		for name, want := range (set{"n": "10.96.5.0/24 on eth?1 overlaps the Service range 10.96.0.0/16", "clear": ""}) {
+			if got := w.nodePlans[name].Summary.ServiceOverlap; got != want {
+				t.Errorf("in the boot %q, %s has the overlap %q; want %q", boot, name, got, want)
+			}
+		}
+	}
+}

@@ -133,6 +133,15 @@ func (n *Node) currentFacts() *facts.Facts {
 	return n.facts
 }
 
+// ServiceOverlap describes a network of the node that nftables mode would cut it off from, or returns "" if none is
+// known. Facts from an earlier boot count, because a reboot rarely changes a host's networks.
+func (n *Node) ServiceOverlap() string {
+	if n.facts == nil {
+		return ""
+	}
+	return intern(printable(n.facts.ServiceOverlap.String()))
+}
+
 // Linux reports whether the node runs Linux. A node that has not reported its OS counts as Linux.
 func (n *Node) Linux() bool { return n.OS == "" || n.OS == "linux" }
 

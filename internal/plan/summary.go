@@ -42,6 +42,8 @@ type NodeSummary struct {
 	Offline bool
 	// OwnPodCIDR is set if the Node has a pod range, within those of its Site.
 	OwnPodCIDR bool
+	// ServiceOverlap is the result of Node.ServiceOverlap.
+	ServiceOverlap string
 
 	// Managed is set if the node is labelled for the proxy of Site.
 	Managed bool
@@ -90,6 +92,7 @@ func (p *NodePlan) summarize(s *situation, place placement, matched []*site, per
 	st := NodeSummary{
 		Node: node.Name, Labelled: node.Labels.Get(api.LabelSite), Reason: place.reason, Disruption: place.disruption, Permission: permission,
 		Arch: node.Arch, Offline: node.Offline, Reachability: p.Reachability.Status, Cause: p.Reachability.Cause,
+		ServiceOverlap: node.ServiceOverlap(),
 	}
 	if len(matched) > 0 {
 		st.Winner = matched[0].Name
