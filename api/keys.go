@@ -39,6 +39,8 @@ const (
 	AnnotationPaused = "mooring.dev/paused"
 	// AnnotationApprove, when set to a Site's status.brake.id, lets the held change go ahead.
 	AnnotationApprove = "mooring.dev/approve"
+	// AnnotationRetry, when its value changes, makes the coordinator try a failed rollout again.
+	AnnotationRetry = "mooring.dev/retry"
 )
 
 // Override is an explicit override of whether one node gets the managed proxy.

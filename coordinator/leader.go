@@ -9,7 +9,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
@@ -38,6 +37,7 @@ type leader struct {
 	*coordinator
 	nodes, nodeStatus, timers, sites, state *work.Queue
 	events                                  chan *pendingEvent
+	retries                                 *siteRetries
 	// outdatedSites holds, by name, the resource version that our last write replaced.
 	outdatedSites sync.Map
 }
@@ -64,6 +64,7 @@ func (c *coordinator) lead(ctx context.Context) {
 		sites:       work.NewQueue("site", c.Log),
 		state:       work.NewQueue("configMap", c.Log),
 	}
+	l.retries = &siteRetries{requeue: l.sites.AddAfter, setError: c.resolver.setWriteError}
 	c.metrics.QueueDepth("node", l.nodes.Len)
 	c.metrics.QueueDepth("node_status", l.nodeStatus.Len)
 	c.metrics.QueueDepth("site", l.sites.Len)
@@ -89,16 +90,13 @@ func (c *coordinator) lead(ctx context.Context) {
 // inheritDaemonSetErrors keeps a new leader from labelling nodes for a DaemonSet that the last one could not write.
 func (c *coordinator) inheritDaemonSetErrors() {
 	for _, site := range c.resolver.Sites.List() {
-		ready := meta.FindStatusCondition(site.Status.Conditions, string(v1alpha1.ConditionReady))
-		if ready != nil && ready.Reason == string(v1alpha1.ReasonDaemonSetRefused) {
-			c.resolver.refuse(site.Name, ready.Message)
-		}
+		c.resolver.setWriteError(plan.SiteWrite{Site: site.Name, Object: plan.ObjectDaemonSet}, site.DaemonSetError())
 	}
 }
 
 func (c *coordinator) catchUp(ctx context.Context) error {
 	snapshot := c.tracker.Snapshot()
-	if !maps.Equal(snapshot.DaemonSetErrors, c.resolver.knownDaemonSetErrors()) {
+	if !maps.Equal(snapshot.WriteErrors, c.resolver.knownWriteErrors()) {
 		return errBehind
 	}
 	return c.confirm(ctx, snapshot)

@@ -36,16 +36,16 @@ type resolver struct {
 	changed, pollNow wake.Signal
 	flagLevel        slog.Level
 
-	mu              sync.Mutex
-	polled          *polled
-	pollErr         error
-	daemonSetErrors map[string]string
+	mu          sync.Mutex
+	polled      *polled
+	pollErr     error
+	writeErrors map[plan.SiteWrite]string
 }
 
 func newResolver(c *coordinator) *resolver {
 	r := &resolver{
 		Sources: cluster.NewSources(c.clients, c.Namespace), c: c, flagLevel: c.LogLevel.Level(),
-		warm: make(chan struct{}), changed: wake.NewSignal(), pollNow: wake.NewSignal(), daemonSetErrors: map[string]string{},
+		warm: make(chan struct{}), changed: wake.NewSignal(), pollNow: wake.NewSignal(), writeErrors: map[plan.SiteWrite]string{},
 	}
 	r.pods = &podWatches{c: c, synced: r.changed.Raise, watches: map[cluster.PodSet]podWatch{}}
 
@@ -116,8 +116,8 @@ func (r *resolver) resolve() *plan.Snapshot {
 	}
 	r.polled.addTo(&input)
 	input.Addresses.Own = r.c.conn.ConfiguredAddress()
-	maps.DeleteFunc(r.daemonSetErrors, func(site, _ string) bool { return r.Sites.Get("", site) == nil })
-	input.DaemonSetErrors = maps.Clone(r.daemonSetErrors)
+	maps.DeleteFunc(r.writeErrors, func(write plan.SiteWrite, _ string) bool { return r.Sites.Get("", write.Site) == nil })
+	input.WriteErrors = maps.Clone(r.writeErrors)
 
 	// The leader's own last good config is the newest. A standby may have missed one.
 	lastGood := input.Published.LastGoodConfig
@@ -161,25 +161,25 @@ func (r *resolver) keepPolling(ctx context.Context) {
 	}
 }
 
-// refuse records why a Site's DaemonSet cannot be written, or with "" that it
-// can. It reports whether that is news, in which case a new Snapshot is on its way.
-func (r *resolver) refuse(site, why string) bool {
+// setWriteError records why a write fails, or with "" that it no longer does, and reports whether that is a change.
+// The first message stays, because a refusal may quote a request id, and each change makes a new Snapshot.
+func (r *resolver) setWriteError(write plan.SiteWrite, message string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.daemonSetErrors[site] == why {
+	if (r.writeErrors[write] == "") == (message == "") {
 		return false
 	}
-	if r.daemonSetErrors[site] = why; why == "" {
-		delete(r.daemonSetErrors, site)
+	if r.writeErrors[write] = message; message == "" {
+		delete(r.writeErrors, write)
 	}
 	r.changed.Raise()
 	return true
 }
 
-func (r *resolver) knownDaemonSetErrors() map[string]string {
+func (r *resolver) knownWriteErrors() map[plan.SiteWrite]string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return maps.Clone(r.daemonSetErrors)
+	return maps.Clone(r.writeErrors)
 }
 
 // err says why this replica could not lead now, or returns nil.

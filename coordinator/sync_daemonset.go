@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"context"
-	"errors"
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,64 +13,60 @@ import (
 	"github.com/mooring-dev/mooring/internal/plan"
 )
 
-// failuresBeforeRefusal is when a run of passing errors counts as a refusal, about
-// 13 s in. Until then the Site's nodes wait, their roles too, for one single patch.
-const failuresBeforeRefusal = 8
-
-// syncDaemonSet reports whether what it did makes a new Snapshot.
-func (l *leader) syncDaemonSet(ctx context.Context, snapshot *plan.Snapshot, site string, p *plan.SitePlan) (snapshotIsOld bool, err error) {
-	switch {
-	case p.DeleteDaemonSet != nil:
-		err = l.deleteDaemonSet(ctx, snapshot, p.DeleteDaemonSet)
-		return err == nil, err
-	case p.DaemonSet == nil:
-		return l.resolver.refuse(site, ""), nil
+func (l *leader) syncDaemonSet(ctx context.Context, snapshot *plan.Snapshot, site string, p *plan.SitePlan) error {
+	var content string
+	if p.DaemonSet != nil {
+		content = plan.SpecDigest(p.DaemonSet)
 	}
-	wrote, err := l.applyDaemonSet(ctx, snapshot, site, p.DaemonSet)
-	switch {
-	case err == nil:
-		return l.resolver.refuse(site, "") || wrote, nil
-	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
-		return true, err
-	case apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err),
-		snapshot.DaemonSet(site) == nil && l.sites.NumRequeues(site) >= failuresBeforeRefusal:
-		return l.resolver.refuse(site, "the API server refuses the Site's DaemonSet: "+err.Error()), err
-	}
-	return false, err
+	return l.retries.attempt(plan.SiteWrite{Site: site, Object: plan.ObjectDaemonSet}, content, func() (bool, error) {
+		switch {
+		case p.DeleteDaemonSet != nil:
+			return true, l.deleteDaemonSet(ctx, snapshot, p.DeleteDaemonSet)
+		case p.DaemonSet == nil:
+			return false, nil
+		}
+		return l.applyDaemonSet(ctx, snapshot, site, p.DaemonSet)
+	})
 }
 
-func (l *leader) applyDaemonSet(ctx context.Context, snapshot *plan.Snapshot, site string, want *appsv1.DaemonSet) (wrote bool, err error) {
+func (l *leader) applyDaemonSet(ctx context.Context, snapshot *plan.Snapshot, site string, want *appsv1.DaemonSet) (sent bool, err error) {
 	client := l.clients.AppsV1().DaemonSets(l.Namespace)
 	cached := l.resolver.DaemonSets.Get(want.Namespace, want.Name)
-	if cached == nil {
+	switch {
+	case cached == nil:
+		created := want.DeepCopy()
+		plan.MarkApplied(created, want, 1)
 		return true, l.metrics.Write(metrics.DaemonSet, func() error {
-			_, err := client.Create(ctx, want, metav1.CreateOptions{})
+			_, err := client.Create(ctx, created, metav1.CreateOptions{})
 			return err
 		})
-	}
-	if cached.Site != site {
+	case cached.Site != site:
 		return false, errBehind
-	}
-	if _, differs := plan.Converge(cached.Stored, want); !differs || cached.Deleting {
+	case cached.Deleting || !plan.Differs(cached.Stored, plan.Converge(cached.Stored, want)):
 		return false, nil
 	}
 
 	stored, err := client.Get(ctx, want.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && stored.UID != cached.UID {
+	if apierrors.IsNotFound(err) {
 		return false, errBehind
 	} else if err != nil {
 		return false, err
 	}
+	// The plan chose the template from what the DaemonSet had, so it must have seen this version.
+	if planned := snapshot.DaemonSet(site); planned == nil || planned.UID != stored.UID || planned.Stored.Generation != stored.Generation {
+		return false, errBehind
+	}
 	// A webhook, or a later Kubernetes, may add to what we send. Only the server can tell whether a write would change anything.
-	next, _ := plan.Converge(stored, want)
+	next := plan.Converge(stored, want)
 	result, err := client.Update(ctx, next, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}})
 	if err != nil || !plan.Differs(stored, result) {
 		return false, err
 	}
-	if err := l.confirm(ctx, snapshot); err != nil || !l.sites.MayWrite(site) {
+	if err := l.confirm(ctx, snapshot); err != nil {
 		return false, err
 	}
-	l.Log.Info("Updating a DaemonSet", "site", site, "image", want.Spec.Template.Spec.Containers[0].Image)
+	l.Log.Info("Updating a DaemonSet", "site", site, "revision", plan.Revision(want), "strategy", want.Spec.UpdateStrategy.Type)
+	plan.MarkApplied(next, want, result.Generation)
 	return true, l.metrics.Write(metrics.DaemonSet, func() error {
 		_, err := client.Update(ctx, next, metav1.UpdateOptions{})
 		return err
@@ -102,22 +97,4 @@ func (l *leader) confirmNoDaemonSet(ctx context.Context, site string) error {
 		return errBehind
 	}
 	return ignoreNotFound(err)
-}
-
-func (l *leader) syncPullChecks(ctx context.Context, p *plan.SitePlan) error {
-	pods := l.clients.CoreV1().Pods(l.Namespace)
-	var errs []error
-	for _, pod := range p.DeletePods {
-		errs = append(errs, ignoreNotFound(l.metrics.Write(metrics.Pod, func() error {
-			// No grace: it holds nothing, and its node may be offline.
-			return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &pod.UID}})
-		})))
-	}
-	if p.CreatePullCheck != nil {
-		errs = append(errs, l.metrics.Write(metrics.Pod, func() error {
-			_, err := pods.Create(ctx, p.CreatePullCheck, metav1.CreateOptions{})
-			return err
-		}))
-	}
-	return errors.Join(errs...)
 }

@@ -17,13 +17,18 @@ import (
 	"github.com/mooring-dev/mooring/internal/plan"
 )
 
-// syncSite applies a Site's plan, in an order that is safe to stop at any point.
-// Each write comes back through a watch, which queues the Site again.
+var errStatusPruned = errors.New("the API server drops some of its fields, because the Site CRD is older than the coordinator: apply the CRD of this release")
+
+// syncSite applies a Site's plan. It is safe to stop after any write, and a write that
+// fails does not prevent the others. Each comes back through a watch, which queues the Site again.
 func (l *leader) syncSite(ctx context.Context, name string) error {
 	snapshot, in := l.tracker.SiteInput(name)
 	site := l.resolver.Sites.Get("", name)
 	if !snapshot.Holds(name, site) || l.isOutdated(name, site) {
 		return nil
+	}
+	if site == nil && snapshot.DaemonSet(name) == nil {
+		defer l.retries.forget(name)
 	}
 	in.Current = site
 	p := snapshot.PlanSite(in)
@@ -33,37 +38,73 @@ func (l *leader) syncSite(ctx context.Context, name string) error {
 	if !p.RecheckAt.IsZero() {
 		l.sites.AddAfter(name, time.Until(p.RecheckAt))
 	}
-	// Holding a node back is safe at once, and so is taking back a grant.
+	// Holding a node is safe without confirmation, and so is withdrawing a grant.
 	l.tracker.Permit(snapshot, in, withoutNewGrants(in, p.Permissions))
 
-	if p.AddFinalizer {
-		// Before there is a DaemonSet, so that none is ever left without a Site to brake it.
-		if err := l.setFinalizers(ctx, site, append(slices.Clone(site.Finalizers), api.FinalizerBrake)); err != nil {
-			return err
-		}
+	// A new Site gets its finalizer and then its DaemonSet. Its status follows, once it can say how those went.
+	awaited := func(object plan.Object) bool {
+		return snapshot.WriteErrors[plan.SiteWrite{Site: name, Object: object}] == ""
 	}
-	// A DaemonSet that cannot be written must not keep the status from saying so.
-	snapshotIsOld, daemonSetErr := l.syncDaemonSet(ctx, snapshot, name, &p)
-	if snapshotIsOld || p.AddFinalizer {
-		return daemonSetErr
+	finalizerErr := l.syncFinalizer(ctx, site, name, p.AddFinalizer)
+	if finalizerErr != nil && awaited(plan.ObjectFinalizer) {
+		return finalizerErr
 	}
-	pullCheckErr := l.syncPullChecks(ctx, &p)
-	return errors.Join(daemonSetErr, pullCheckErr, l.conclude(ctx, snapshot, in, &p))
+	if p.AddFinalizer && awaited(plan.ObjectFinalizer) || p.DaemonSet != nil && snapshot.DaemonSet(name) == nil && awaited(plan.ObjectDaemonSet) {
+		return errors.Join(finalizerErr, l.syncDaemonSet(ctx, snapshot, name, &p))
+	}
+	return errors.Join(
+		finalizerErr,
+		l.syncStatus(ctx, site, name, &p), // first, so that a rollback is on record before it starts
+		l.syncDaemonSet(ctx, snapshot, name, &p),
+		l.syncPullChecks(ctx, name, &p),
+		l.restartProxies(ctx, snapshot, name, p.RestartProxies),
+		l.releaseNodes(ctx, snapshot, in, &p),
+	)
 }
 
-// conclude writes the status, and only then grants requests, so that a brake's id is on record first.
-func (l *leader) conclude(ctx context.Context, snapshot *plan.Snapshot, in plan.SiteInput, p *plan.SitePlan) error {
-	site := in.Current
+func (l *leader) syncFinalizer(ctx context.Context, site *plan.Site, name string, add bool) error {
+	return l.retries.attempt(plan.SiteWrite{Site: name, Object: plan.ObjectFinalizer}, api.FinalizerBrake, func() (bool, error) {
+		if !add {
+			return false, nil
+		}
+		return true, l.setFinalizers(ctx, site, append(slices.Clone(site.Finalizers), api.FinalizerBrake))
+	})
+}
+
+func (l *leader) syncStatus(ctx context.Context, site *plan.Site, name string, p *plan.SitePlan) error {
+	write := plan.SiteWrite{Site: name, Object: plan.ObjectStatus}
 	switch {
 	case p.Status == nil || equality.Semantic.DeepEqual(*p.Status, site.Status):
+		l.resolver.setWriteError(write, "")
+		return nil
 	case l.busy() && onlyCountsDiffer(*p.Status, site.Status):
-		l.sites.AddAfter(in.Name, busySiteDelay) // they are about to change again
-	case l.sites.MayWrite(in.Name):
-		if err := patchSite(ctx, l, site, "/status", p.Status, "status"); err != nil {
-			return err
-		}
-		l.report(subject{apiVersion: v1alpha1.GroupVersion.String(), kind: "Site", name: site.Name, uid: site.UID}, p.Events...)
+		l.sites.AddAfter(name, busySiteDelay) // the counts are about to change again
+		return nil
+	case !l.sites.MayWrite(name):
+		return nil
 	}
+	about := subject{apiVersion: v1alpha1.GroupVersion.String(), kind: "Site", name: site.Name, uid: site.UID}
+	written, err := patchSite(ctx, l, site, "/status", p.Status, "status")
+	switch {
+	case isRefusal(err):
+		// The status cannot report this one.
+		if l.resolver.setWriteError(write, err.Error()) {
+			l.report(about, plan.Event{Warning: true, Reason: string(v1alpha1.ReasonStatusRefused), Message: "The Site's status cannot be written: " + err.Error()})
+		}
+		return err
+	case err != nil:
+		return ignoreNotFound(err)
+	case (written.Status.Rollout.LastGood == nil) != (p.Status.Rollout.LastGood == nil) || len(written.Status.Removals.Released) != len(p.Status.Removals.Released):
+		l.resolver.setWriteError(write, errStatusPruned.Error())
+	default:
+		l.resolver.setWriteError(write, "")
+	}
+	l.report(about, p.Events...)
+	return nil
+}
+
+// releaseNodes grants the disruptions that the plan permits, and lets a deleted Site go.
+func (l *leader) releaseNodes(ctx context.Context, snapshot *plan.Snapshot, in plan.SiteInput, p *plan.SitePlan) error {
 	if !p.RemoveFinalizer && len(withoutNewGrants(in, p.Permissions)) == len(p.Permissions) {
 		return nil
 	}
@@ -79,7 +120,7 @@ func (l *leader) conclude(ctx context.Context, snapshot *plan.Snapshot, in plan.
 	if !p.RemoveFinalizer {
 		return nil
 	}
-	return l.setFinalizers(ctx, site, slices.DeleteFunc(slices.Clone(site.Finalizers), func(f string) bool { return f == api.FinalizerBrake }))
+	return l.setFinalizers(ctx, in.Current, slices.DeleteFunc(slices.Clone(in.Current.Finalizers), func(f string) bool { return f == api.FinalizerBrake }))
 }
 
 func onlyCountsDiffer(a, b v1alpha1.SiteStatus) bool {
@@ -91,7 +132,7 @@ func onlyCountsDiffer(a, b v1alpha1.SiteStatus) bool {
 func withoutNewGrants(in plan.SiteInput, permissions map[string]plan.Permission) map[string]plan.Permission {
 	safe := map[string]plan.Permission{}
 	for _, n := range in.Nodes {
-		if permission, ruled := permissions[n.Node]; ruled && (permission != plan.PermissionGranted || n.Permission == plan.PermissionGranted) {
+		if permission, decided := permissions[n.Node]; decided && (permission != plan.PermissionGranted || n.Permission == plan.PermissionGranted) {
 			safe[n.Node] = permission
 		}
 	}
@@ -99,7 +140,8 @@ func withoutNewGrants(in plan.SiteInput, permissions map[string]plan.Permission)
 }
 
 func (l *leader) setFinalizers(ctx context.Context, site *plan.Site, finalizers []string) error {
-	return patchSite(ctx, l, site, "/metadata/finalizers", finalizers)
+	_, err := patchSite(ctx, l, site, "/metadata/finalizers", finalizers)
+	return ignoreNotFound(err)
 }
 
 type operation[T any] struct {
@@ -108,24 +150,28 @@ type operation[T any] struct {
 	Value T      `json:"value"`
 }
 
-// patchSite replaces one field of the very version of the Site that was planned for.
-func patchSite[T any](ctx context.Context, l *leader, site *plan.Site, path string, value T, subresource ...string) error {
+// patchSite replaces one field of a Site, and returns the result. It fails if the Site has changed since it was planned.
+func patchSite[T any](ctx context.Context, l *leader, site *plan.Site, path string, value T, subresource ...string) (written *plan.Site, err error) {
 	precondition, _ := json.Marshal(operation[string]{"replace", "/metadata/resourceVersion", site.ResourceVersion}) // strings always encode
 	change, err := json.Marshal(operation[T]{"add", path, value})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	patch := slices.Concat([]byte("["), precondition, []byte(","), change, []byte("]"))
-	return ignoreNotFound(l.metrics.Write(metrics.Site, func() error {
-		written, err := l.clients.Sites.Patch(ctx, site.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, subresource...)
-		if err == nil && written.GetResourceVersion() != site.ResourceVersion {
+	err = l.metrics.Write(metrics.Site, func() error {
+		result, err := l.clients.Sites.Patch(ctx, site.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, subresource...)
+		if err != nil {
+			return err
+		}
+		if written = plan.SiteFrom(result); written.ResourceVersion != site.ResourceVersion {
 			l.outdatedSites.Store(site.Name, site.ResourceVersion)
 		}
-		return err
-	}))
+		return nil
+	})
+	return written, err
 }
 
-// isOutdated reports whether we have written to the Site, and have yet to see the result.
+// isOutdated reports whether we have written to the Site, and the informer has not seen the result yet.
 func (l *leader) isOutdated(name string, site *plan.Site) bool {
 	if replaced, found := l.outdatedSites.Load(name); found && site != nil && replaced == site.ResourceVersion {
 		return true

@@ -382,6 +382,123 @@ spec:
                   passes.
                 format: int32
                 type: integer
+              removals:
+                description: Removals is the brake's record. It lets a new leader
+                  go on where the last one stopped.
+                properties:
+                  held:
+                    description: Held are the nodes that the brake holds, in the order
+                      in which it began to hold them.
+                    items:
+                      description: HeldNodes are nodes that the brake began to hold
+                        at the same time.
+                      properties:
+                        id:
+                          description: ID releases these nodes, and those that were
+                            held before them.
+                          type: string
+                        nodes:
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - id
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  released:
+                    description: Released are the nodes that were let go recently.
+                      They count towards the brake for ten minutes.
+                    items:
+                      description: ReleasedNodes are nodes that were let go at the
+                        same time.
+                      properties:
+                        nodes:
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        time:
+                          format: date-time
+                          type: string
+                      required:
+                      - nodes
+                      - time
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+              rollout:
+                description: Rollout is the coordinator's record of changes to the
+                  Site's proxies.
+                properties:
+                  failed:
+                    description: Failed is the change that was rolled back, for as
+                      long as the Site still asks for it.
+                    properties:
+                      retry:
+                        description: Retry is the value that the annotation mooring.dev/retry
+                          had then. Any other value asks for another try.
+                        type: string
+                      revision:
+                        description: Revision names the pod template that failed.
+                        type: string
+                    required:
+                    - revision
+                    type: object
+                  lastGood:
+                    description: LastGood is the last pod template that worked in
+                      this Site.
+                    properties:
+                      apiServer:
+                        type: string
+                      apiServerSource:
+                        description: Source says where an address or an image came
+                          from.
+                        type: string
+                      imageSource:
+                        description: Source says where an address or an image came
+                          from.
+                        type: string
+                      revision:
+                        type: string
+                      template:
+                        description: Template is the PodTemplateSpec in JSON.
+                        type: string
+                    required:
+                    - revision
+                    - template
+                    type: object
+                  step:
+                    description: Step is set while proxies are being restarted, one
+                      node at a time.
+                    properties:
+                      checks:
+                        description: Checks are the ClusterIP checks that passed on
+                          the node before the restart, and so must pass after it.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      node:
+                        description: Node is empty between two restarts.
+                        type: string
+                      proven:
+                        description: Proven is set once the revision has worked on
+                          a node.
+                        type: boolean
+                      revision:
+                        description: Revision names the pod template that the proxies
+                          are moving to.
+                        type: string
+                      startTime:
+                        format: date-time
+                        type: string
+                    required:
+                    - revision
+                    type: object
+                type: object
               synced:
                 description: Synced counts the nodes on which Mooring's kube-proxy
                   has programmed Services.

@@ -34,6 +34,14 @@ type SiteStatus struct {
 	// +optional
 	Brake Brake `json:"brake,omitzero"`
 
+	// Removals is the brake's record. It lets a new leader go on where the last one stopped.
+	// +optional
+	Removals Removals `json:"removals,omitzero"`
+
+	// Rollout is the coordinator's record of changes to the Site's proxies.
+	// +optional
+	Rollout Rollout `json:"rollout,omitzero"`
+
 	// +kubebuilder:validation:MaxItems=32
 	// +listType=map
 	// +listMapKey=type
@@ -51,6 +59,74 @@ type Brake struct {
 	Nodes int32 `json:"nodes"`
 }
 
+// Removals lists the nodes that are losing their proxy with no successor.
+type Removals struct {
+	// Held are the nodes that the brake holds, in the order in which it began to hold them.
+	// +listType=atomic
+	Held []HeldNodes `json:"held,omitempty"`
+	// Released are the nodes that were let go recently. They count towards the brake for ten minutes.
+	// +listType=atomic
+	Released []ReleasedNodes `json:"released,omitempty"`
+}
+
+// HeldNodes are nodes that the brake began to hold at the same time.
+type HeldNodes struct {
+	// ID releases these nodes, and those that were held before them.
+	ID string `json:"id"`
+	// +listType=atomic
+	Nodes []string `json:"nodes,omitempty"`
+}
+
+// ReleasedNodes are nodes that were let go at the same time.
+type ReleasedNodes struct {
+	Time metav1.Time `json:"time"`
+	// +listType=atomic
+	Nodes []string `json:"nodes"`
+}
+
+// Rollout holds what the coordinator needs in order to try a change, and to undo it.
+type Rollout struct {
+	// LastGood is the last pod template that worked in this Site.
+	LastGood *ProxyTemplate `json:"lastGood,omitempty"`
+	// Step is set while proxies are being restarted, one node at a time.
+	Step *RolloutStep `json:"step,omitempty"`
+	// Failed is the change that was rolled back, for as long as the Site still asks for it.
+	Failed *FailedRollout `json:"failed,omitempty"`
+}
+
+// ProxyTemplate is the pod template of a Site's proxies, with where its settings came from.
+type ProxyTemplate struct {
+	Revision string `json:"revision"`
+	// Template is the PodTemplateSpec in JSON.
+	Template        string       `json:"template"`
+	ImageSource     state.Source `json:"imageSource,omitempty"`
+	APIServer       string       `json:"apiServer,omitempty"`
+	APIServerSource state.Source `json:"apiServerSource,omitempty"`
+}
+
+// RolloutStep is the restart of one node's proxy.
+type RolloutStep struct {
+	// Revision names the pod template that the proxies are moving to.
+	Revision string `json:"revision"`
+	// Proven is set once the revision has worked on a node.
+	Proven bool `json:"proven,omitempty"`
+	// Node is empty between two restarts.
+	Node string `json:"node,omitempty"`
+	// +optional
+	StartTime metav1.Time `json:"startTime,omitzero"`
+	// Checks are the ClusterIP checks that passed on the node before the restart, and so must pass after it.
+	// +listType=atomic
+	Checks []string `json:"checks,omitempty"`
+}
+
+// FailedRollout is a change that is not tried again until it changes, or the operator asks.
+type FailedRollout struct {
+	// Revision names the pod template that failed.
+	Revision string `json:"revision"`
+	// Retry is the value that the annotation mooring.dev/retry had then. Any other value asks for another try.
+	Retry string `json:"retry,omitempty"`
+}
+
 // ConditionType is the type of one of a Site's conditions. Ready is always
 // present. Each of the others is present, and True, only while its problem lasts.
 type ConditionType string
@@ -65,6 +141,10 @@ const (
 	ConditionProviderFailing    ConditionType = "ProviderProxyFailing"
 	ConditionHandoverStalled    ConditionType = "HandoverStalled"
 	ConditionNodesWaitingToMove ConditionType = "NodesWaitingToMove"
+	ConditionRollingOut         ConditionType = "RollingOut"
+	ConditionRolloutFailed      ConditionType = "RolloutFailed"
+	ConditionModeProblem        ConditionType = "ModeProblem"
+	ConditionWriteRefused       ConditionType = "WriteRefused"
 )
 
 // ConditionReason is the reason of one of a Site's conditions.
@@ -91,4 +171,12 @@ const (
 	ReasonPodCannotStart    ConditionReason = "PodCannotStart"
 	ReasonNotSynced         ConditionReason = "NotSynced"
 	ReasonUnproven          ConditionReason = "Unproven"
+	ReasonRestarting        ConditionReason = "Restarting"
+	ReasonWaitingForNode    ConditionReason = "WaitingForNode"
+	ReasonStalled           ConditionReason = "Stalled"
+	ReasonNodeOffline       ConditionReason = "NodeOffline"
+	ReasonClusterIPsFail    ConditionReason = "ClusterIPsFail"
+	ReasonServiceOverlap    ConditionReason = "ServiceRangeOverlap"
+	ReasonFinalizerRefused  ConditionReason = "FinalizerRefused"
+	ReasonStatusRefused     ConditionReason = "StatusRefused"
 )

@@ -2,109 +2,156 @@ package plan
 
 import (
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 )
 
 const (
-	// The brake holds a change that takes the proxy from all of a Site's managed
-	// nodes, or from more than brakeNodes that are also more than brakePercent.
+	// The brake holds a change that would take the proxy from all of a Site's managed nodes, or from
+	// more than brakeNodes that are also more than brakePercent. Removals within brakeWindow count together.
 	brakeNodes   = 3
 	brakePercent = 20
+	brakeWindow  = 10 * time.Minute
 
-	// settle is how long no further node must have asked to leave before any may.
-	// Otherwise a script that relabels nodes one by one would slip under the brake.
-	settle = 3 * time.Second
+	// SettleTime is how long a small removal waits for more nodes to join it,
+	// so that a script that relabels many nodes quickly is held as a whole.
+	SettleTime = 3 * time.Second
+
+	// releaseLifetime is how long a recorded release may be acted on. A removal that takes
+	// longer to write is recorded again, so that it counts for the whole brakeWindow.
+	releaseLifetime = time.Minute
 )
 
-// permitRemovals rules on the nodes that would lose their proxy with no successor.
-func (sp *sitePlanner) permitRemovals(p *SitePlan) v1alpha1.Brake {
+// permitRemovals is the brake. It decides which nodes may lose their proxy with no successor.
+func (sp *sitePlanner) permitRemovals() {
 	leaving := sp.filter(func(n *NodeSummary) bool { return n.Disruption == DisruptionRemove })
-	if len(leaving) == 0 {
-		return v1alpha1.Brake{}
-	}
-	rule := func(permission Permission) {
-		for _, n := range leaving {
-			p.Permissions[n.Node] = permission
-		}
-	}
-	if sp.site == nil && sp.daemonSet == nil {
-		rule(PermissionGranted) // labels with nothing behind them
-		return v1alpha1.Brake{}
-	}
+	held := sp.stillHeld(nameSet(leaving))
+	sp.status.Brake, sp.status.Removals.Held = v1alpha1.Brake{}, nil
 
-	managed := len(sp.managed())
-	tooMany := len(leaving) == managed || len(leaving) > brakeNodes && len(leaving)*100 > managed*brakePercent
-	id, engaged := sp.brakeID()
-	if !tooMany && !engaged {
-		var last time.Time
-		for _, n := range leaving {
-			if n.PendingSince.After(last) {
-				last = n.PendingSince
-			}
+	switch {
+	case len(leaving) == 0:
+	case sp.site == nil && sp.daemonSet == nil:
+		// The labels name a Site that has no proxies, so nothing is lost.
+		sp.permit(nameSet(leaving), PermissionGranted)
+	case sp.site == nil:
+		// The Site's finalizer was removed by hand, so there is no Site to approve.
+		sp.permit(nameSet(leaving), PermissionHeld)
+	case len(held) > 0 || sp.tooMany(leaving):
+		sp.hold(held, nameSet(leaving))
+	default:
+		newest := slices.MaxFunc(leaving, func(a, b *NodeSummary) int { return a.LeavingSince.Compare(b.LeavingSince) })
+		if sp.passed(newest.LeavingSince.Add(SettleTime)) {
+			sp.release(nameSet(leaving))
 		}
-		if p.RecheckAt = last.Add(settle); !p.RecheckAt.After(sp.Now) {
-			p.RecheckAt = time.Time{}
-			rule(PermissionGranted)
-		}
-		return v1alpha1.Brake{}
 	}
-
-	if engaged && sp.Current.Annotations[api.AnnotationApprove] == id {
-		rule(PermissionGranted)
-	} else {
-		rule(PermissionHeld)
-	}
-	return v1alpha1.Brake{ID: id, Nodes: int32(len(leaving))}
 }
 
-// brakeID returns the id for the present cause, and whether the status already
-// holds it. An id is CAUSE-EPISODE: it survives a restart, and an approval that
-// was left on the Site does not release the same mistake a second time.
-func (sp *sitePlanner) brakeID() (id string, engaged bool) {
-	if sp.site == nil {
-		return "", false
+// tooMany counts the nodes that are leaving now together with those that left recently.
+func (sp *sitePlanner) tooMany(leaving []*NodeSummary) bool {
+	lost := nameSet(leaving)
+	for _, released := range sp.recentReleases() {
+		lost.Insert(released.Nodes...)
 	}
+	sizeBefore := nameSet(sp.managed).Union(lost).Len()
+	return len(leaving) == len(sp.managed) || lost.Len() > brakeNodes && lost.Len()*100 > sizeBefore*brakePercent
+}
+
+func (sp *sitePlanner) recentReleases() []v1alpha1.ReleasedNodes {
+	return slices.DeleteFunc(slices.Clone(sp.status.Removals.Released), func(r v1alpha1.ReleasedNodes) bool {
+		return sp.Now.Sub(r.Time.Time) > brakeWindow+releaseLifetime
+	})
+}
+
+// hold keeps the leaving nodes until the operator approves them. Nodes that begin to leave
+// later form a new group with a new id, so an approval never covers a node that was not shown.
+func (sp *sitePlanner) hold(groups []v1alpha1.HeldNodes, leaving sets.Set[string]) {
+	if unseen := leaving.Difference(nodesOf(groups)); unseen.Len() > 0 {
+		// The resourceVersion makes the id unique, so an approval that is left on the Site never matches again.
+		id := sp.brakeCause() + digest(sp.Current.ResourceVersion)[:6]
+		groups = append(groups, v1alpha1.HeldNodes{ID: id, Nodes: sets.List(unseen)})
+	}
+	sp.status.Removals.Held = groups
+	sp.status.Brake = v1alpha1.Brake{ID: groups[len(groups)-1].ID, Nodes: int32(leaving.Len())}
+
+	approved := nodesOf(groups[:slices.IndexFunc(groups, sp.isApproved)+1])
+	sp.permit(leaving.Difference(approved), PermissionHeld)
+	sp.release(approved)
+}
+
+// stillHeld returns the stored groups, without the nodes that are no longer leaving.
+// It returns none if no node remains, or if the cause has changed.
+func (sp *sitePlanner) stillHeld(leaving sets.Set[string]) []v1alpha1.HeldNodes {
+	brake, stored := sp.status.Brake, sp.status.Removals.Held
+	if brake.ID == "" || !strings.HasPrefix(brake.ID, sp.brakeCause()) {
+		return nil
+	}
+	if len(stored) == 0 && leaving.Len() <= int(brake.Nodes) {
+		// A status that has only the id and the count still holds its nodes under that id.
+		stored = []v1alpha1.HeldNodes{{ID: brake.ID, Nodes: sets.List(leaving)}}
+	}
+	var groups []v1alpha1.HeldNodes
+	for _, group := range stored {
+		group.Nodes = slices.DeleteFunc(group.Nodes, func(node string) bool { return !leaving.Has(node) })
+		// An empty group stays if its id is shown or approved, because the id also covers the groups before it.
+		if len(group.Nodes) > 0 || group.ID == brake.ID || sp.isApproved(group) {
+			groups = append(groups, group)
+		}
+	}
+	if nodesOf(groups).Len() == 0 {
+		return nil
+	}
+	return groups
+}
+
+func (sp *sitePlanner) isApproved(group v1alpha1.HeldNodes) bool {
+	return group.ID == sp.Current.Annotations[api.AnnotationApprove]
+}
+
+// brakeCause is the first half of an id. It is a hash of everything in the Site that can make its nodes leave.
+func (sp *sitePlanner) brakeCause() string {
 	spec := sp.site.Spec
 	membership, _ := json.Marshal(v1alpha1.SiteSpec{NodeCIDRs: spec.NodeCIDRs, NodeSelector: spec.NodeSelector}) // always encodes
-	cause := digest(string(sp.site.UID), string(membership), strconv.FormatBool(sp.site.enabled), strconv.FormatBool(sp.site.DeletionTimestamp != nil))[:6] + "-"
-	if id := sp.Current.Status.Brake.ID; strings.HasPrefix(id, cause) {
-		return id, true
-	}
-	return cause + digest(sp.Current.ResourceVersion)[:6], false
+	return digest(string(sp.site.UID), string(membership), strconv.FormatBool(sp.site.enabled), strconv.FormatBool(sp.site.DeletionTimestamp != nil))[:6] + "-"
 }
 
-// permitMoves lets nodes move in from other Sites: all of them once a proxy of
-// this revision has synced, and until then one at a time. It returns who waits.
-func (sp *sitePlanner) permitMoves(p *SitePlan, revision string) []*NodeSummary {
-	var proven, trying bool
-	for _, n := range sp.managed() {
-		current := n.Synced && (n.Revision == revision || n.Revision == "")
-		proven = proven || current && !n.Offline
-		trying = trying || !current && !n.Offline && n.Disruption == 0
-	}
-	var waiting []*NodeSummary
-	for _, n := range sp.Nodes {
-		if n.Disruption == DisruptionMove && n.Winner == sp.Name {
-			waiting = append(waiting, n)
-			trying = trying || n.Permission == PermissionGranted
+// release grants the removals that the stored status records, and records the others for the next plan to grant.
+func (sp *sitePlanner) release(nodes sets.Set[string]) {
+	for _, released := range sp.status.Removals.Released {
+		if recorded := nodes.Intersection(sets.New(released.Nodes...)); recorded.Len() > 0 && !sp.passed(released.Time.Add(releaseLifetime)) {
+			sp.permit(recorded, PermissionGranted)
+			nodes = nodes.Difference(recorded)
 		}
 	}
-	var still []*NodeSummary
-	for _, n := range waiting {
-		switch {
-		case proven || n.Permission == PermissionGranted:
-		case !trying && !n.Offline: // an offline node would prove nothing
-			trying = true
-		default:
-			still = append(still, n)
-			continue
-		}
-		p.Permissions[n.Node] = PermissionGranted
+	if nodes.Len() == 0 {
+		return
 	}
-	return still
+	var record []v1alpha1.ReleasedNodes
+	for _, released := range sp.status.Removals.Released {
+		if released.Nodes = slices.DeleteFunc(released.Nodes, nodes.Has); len(released.Nodes) > 0 {
+			record = append(record, released)
+		}
+	}
+	sp.status.Removals.Released = append(record, v1alpha1.ReleasedNodes{Time: metav1.NewTime(sp.Now).Rfc3339Copy(), Nodes: sets.List(nodes)})
+}
+
+func (sp *sitePlanner) permit(nodes sets.Set[string], permission Permission) {
+	for node := range nodes {
+		sp.plan.Permissions[node] = permission
+	}
+}
+
+func nodesOf(groups []v1alpha1.HeldNodes) sets.Set[string] {
+	nodes := sets.New[string]()
+	for _, group := range groups {
+		nodes.Insert(group.Nodes...)
+	}
+	return nodes
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/provider"
 )
 
@@ -121,6 +122,14 @@ func (s *situation) siteNotReady() string {
 	}
 	if !s.site.image.runsOn(s.node.Arch) {
 		return fmt.Sprintf("the image %s is for %s, and this node is %s", s.site.image.ref, s.site.image.arch, printable(s.node.Arch))
+	}
+	// The DaemonSet may differ from what the Site asks for, while a change is held back or has failed.
+	switch ds := s.snapshot.ours[s.site.Name]; {
+	case ds == nil:
+	case !(image{arch: ds.arch()}).runsOn(s.node.Arch):
+		return fmt.Sprintf("the Site's proxies run an image for %s, and this node is %s", ds.arch(), printable(s.node.Arch))
+	case s.node.ServiceOverlap() != "" && modeOf(&ds.Stored.Spec.Template) == v1alpha1.ModeNFTables:
+		return "the Site's proxies run in nftables mode, which would cut this node off from a local network: " + s.node.ServiceOverlap()
 	}
 	return ""
 }

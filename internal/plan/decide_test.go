@@ -30,7 +30,10 @@ var rows = []struct {
 	{api.ReasonForeignProxy, false, false, "", func(_ *world, n *corev1.Node) { report(n, theirs(facts.Live)) }},
 	{api.ReasonNoSite, false, true, api.ReasonHeld, func(_ *world, n *corev1.Node) { n.Status.Addresses[0].Address = "10.99.0.1" }},
 	{api.ReasonDisabled, false, true, api.ReasonHeld, func(w *world, _ *corev1.Node) { w.Settings.KubeProxyDisabled = true }},
-	{api.ReasonSiteNotReady, false, true, "", func(w *world, _ *corev1.Node) { w.DaemonSetErrors = set{"a": "no"} }},
+	{api.ReasonSiteNotReady, false, true, "", func(w *world, _ *corev1.Node) {
+		w.refuse("a", plan.ObjectDaemonSet, "no")
+		w.deleteDaemonSet("a")
+	}},
 	{api.ReasonForced, true, true, "", func(_ *world, n *corev1.Node) { n.Annotations[api.AnnotationOverride] = "force" }},
 	{api.ReasonProviderManaged, false, true, api.ReasonHandingOver, func(_ *world, n *corev1.Node) { n.Labels["kubernetes.azure.com/cluster"] = "c" }},
 	{api.ReasonProviderDaemonSet, false, true, api.ReasonHandingOver, func(w *world, _ *corev1.Node) { w.foreign("theirs", kubeProxy) }},

@@ -23,12 +23,10 @@ func TestPodTemplateIsStable(t *testing.T) {
 		"every-field": `{nodeCIDRs: [10.20.0.0/16], podCIDRs: [10.244.0.0/16, "fd00:244::/48"], apiServer: "https://192.0.2.1:6443", kubeProxy: {
 			mode: nftables, image: "example/kube-proxy-amd64:v1.30.3", imagePullSecrets: [{name: pull}], healthPort: 10256,
 			resources: {requests: {cpu: 50m}, limits: {memory: 1Gi}}, env: [{name: HTTPS_PROXY, value: "http://u:p$@h"}]}}`,
-		"node-cidr": `{nodeCIDRs: [10.20.0.0/16], podCIDRs: [10.244.0.0/16, 10.245.0.0/16]}`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.site("a", spec)
-			w.node("n", nil).Spec.PodCIDRs = []string{"10.245.3.0/24"}
 			w.settle()
 			got, err := json.MarshalIndent(w.daemonSet("a").Spec.Template, "", "  ")
 			if err != nil {

@@ -28,6 +28,9 @@ type image struct {
 
 func (i image) runsOn(arch string) bool { return i.arch == "" || arch == "" || i.arch == arch }
 
+// equal ignores the source, which does not change what runs.
+func (i image) equal(other image) bool { return i.ref == other.ref && i.arch == other.arch }
+
 // imageFor applies the precedence: Site, flag, config, the cluster's own, upstream.
 func (snap *Snapshot) imageFor(site *v1alpha1.Site) (image, *problem) {
 	proxy := site.Spec.KubeProxy

@@ -44,7 +44,7 @@ func DaemonSetFrom(d *appsv1.DaemonSet, namespace string) *DaemonSet {
 	if hasOurName && isOurs(d, site) {
 		ds.Site = site
 		ds.Stored = &appsv1.DaemonSet{
-			ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, UID: d.UID, Labels: d.Labels, Annotations: d.Annotations},
+			ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, UID: d.UID, Generation: d.Generation, Labels: d.Labels, Annotations: d.Annotations},
 			Spec:       d.Spec,
 		}
 		return ds
@@ -70,6 +70,21 @@ func isOurs(d *appsv1.DaemonSet, site string) bool {
 }
 
 func (d *DaemonSet) String() string { return d.Namespace + "/" + d.Name }
+
+// templateAnnotation returns an annotation of the pod template of one of our DaemonSets, or "" if d is nil.
+func (d *DaemonSet) templateAnnotation(key string) string {
+	if d == nil {
+		return ""
+	}
+	return d.Stored.Spec.Template.Annotations[key]
+}
+
+func (d *DaemonSet) revision() string { return d.templateAnnotation(annotationRevision) }
+
+// arch returns the only architecture that one of our DaemonSets selects, or "" for all.
+func (d *DaemonSet) arch() string {
+	return d.Stored.Spec.Template.Spec.NodeSelector[corev1.LabelArchStable]
+}
 
 // wouldRun reports whether the DaemonSet controller would create a pod on the node.
 func (d *DaemonSet) wouldRun(node *Node, nodeLabels labels.Set) bool {

@@ -21,7 +21,6 @@ type Node struct {
 	Labels      Labels
 	Taints      []corev1.Taint
 	InternalIPs []netip.Addr
-	PodCIDRs    []netip.Prefix
 	OS, Arch    string
 	BootID      string
 	// IDProvider is the cloud that spec.providerID names, if any.
@@ -73,11 +72,6 @@ func NodeFrom(n *corev1.Node) *Node {
 	for _, address := range n.Status.Addresses {
 		if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == corev1.NodeInternalIP {
 			node.InternalIPs = append(node.InternalIPs, ip.Unmap())
-		}
-	}
-	for _, cidr := range n.Spec.PodCIDRs {
-		if prefix, err := netip.ParsePrefix(cidr); err == nil {
-			node.PodCIDRs = append(node.PodCIDRs, prefix)
 		}
 	}
 	for _, c := range n.Status.Conditions {

@@ -22,6 +22,8 @@ type Pod struct {
 	DaemonSet types.UID
 	// Site and Revision are set on managed proxies and pull checks.
 	Site, Revision string
+	// RestartedAt is the annotation that kubectl rollout restart sets.
+	RestartedAt string
 
 	Created  time.Time
 	Phase    corev1.PodPhase
@@ -56,6 +58,7 @@ const (
 	FailureConfig   Failure = "cannot be created"
 	FailureSchedule Failure = "cannot be scheduled"
 	FailureNoStart  Failure = "has not started"
+	FailureTimeout  Failure = "has not finished in five minutes"
 )
 
 var waitingFailures = map[string]Failure{
@@ -70,7 +73,8 @@ func PodFrom(p *corev1.Pod, namespace string) *Pod {
 	pod := &Pod{
 		Namespace: intern(p.Namespace), Name: p.Name, UID: p.UID, Node: nodeOf(p),
 		Site: intern(p.Labels[api.LabelSite]), Revision: intern(p.Annotations[annotationRevision]),
-		Created: p.CreationTimestamp.Time, Phase: intern(p.Status.Phase), Failure: failureOf(p),
+		RestartedAt: intern(p.Annotations[annotationRestartedAt]),
+		Created:     p.CreationTimestamp.Time, Phase: intern(p.Status.Phase), Failure: failureOf(p),
 	}
 	owner := metav1.GetControllerOfNoCopy(p)
 	if owner != nil && owner.Kind == "DaemonSet" {

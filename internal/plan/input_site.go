@@ -3,7 +3,9 @@ package plan
 import (
 	"fmt"
 	"maps"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -32,10 +34,21 @@ func SiteFrom(u *unstructured.Unstructured) *Site {
 }
 
 // SameIntent reports whether two versions of a Site ask for the same thing. It ignores
-// the status, which changes often and must not cause every Node to be planned again.
+// most of the status, which changes often and must not cause every Node to be planned again.
 func (s *Site) SameIntent(other *Site) bool {
 	return s.UID == other.UID && s.Generation == other.Generation &&
 		s.DeletionTimestamp.Equal(other.DeletionTimestamp) &&
 		isPaused(s.Annotations) == isPaused(other.Annotations) &&
-		s.Annotations[api.AnnotationApprove] == other.Annotations[api.AnnotationApprove]
+		s.Annotations[api.AnnotationApprove] == other.Annotations[api.AnnotationApprove] &&
+		s.Annotations[api.AnnotationRetry] == other.Annotations[api.AnnotationRetry] &&
+		(s.Status.Rollout.Failed == nil) == (other.Status.Rollout.Failed == nil) // it decides the address in mooring-state
+}
+
+// DaemonSetError returns the error that the status reports for the Site's DaemonSet, or "".
+func (s *Site) DaemonSetError() string {
+	ready := meta.FindStatusCondition(s.Status.Conditions, string(v1alpha1.ConditionReady))
+	if ready == nil || ready.Reason != string(v1alpha1.ReasonDaemonSetRefused) || ready.ObservedGeneration != s.Generation {
+		return ""
+	}
+	return strings.TrimPrefix(ready.Message, daemonSetRefusedPrefix)
 }

@@ -7,13 +7,13 @@ import (
 	"github.com/mooring-dev/mooring/api"
 )
 
-// NodeInput is what, besides the Snapshot, one node's plan depends on.
+// NodeInput holds the inputs of one node's plan that are not in the Snapshot.
 type NodeInput struct {
 	Node *Node
-	// Pods are those on this node.
+	// Pods are the node's proxies and its agent.
 	Pods   []*Pod
 	Timers Timers
-	// Permission is the Site's answer to the node's Disruption.
+	// Permission is the Site's decision on the node's Disruption, or zero.
 	Permission Permission
 	Now        time.Time
 }
@@ -30,10 +30,10 @@ type NodePlan struct {
 	// BadRoles are the values that newly failed to name a role.
 	BadRoles []string
 
-	// Blocked, unless it is zero, says why nothing may be written yet.
+	// Blocked says why the Patch must wait. It is empty if the Patch may be sent.
 	Blocked Block
 	Patch   Patch
-	// Events report the Patch, once it has landed.
+	// Events are sent once the Patch has been written.
 	Events []Event
 	// Reachability is the condition that the Node should have; zero means none.
 	Reachability Reachability
@@ -41,7 +41,7 @@ type NodePlan struct {
 	SyncedPod *Pod
 
 	Timers Timers
-	// RecheckAt, unless it is zero, is when time alone changes this plan.
+	// RecheckAt is when a timer ends and the node must be planned again, or zero.
 	RecheckAt time.Time
 }
 
@@ -49,30 +49,11 @@ type NodePlan struct {
 type Block string
 
 const (
-	// BlockedByPause means that the config, or a Site that the node is in or bound for, is paused.
+	// BlockedByPause means that the config, or a Site that the node is in or moving to, is paused.
 	BlockedByPause Block = "Paused"
-	// BlockedByDaemonSet means that the Site's DaemonSet is yet to be made. How
-	// that goes decides the labels, and they all go in one patch.
+	// BlockedByDaemonSet means that the Site's DaemonSet has not been created yet.
+	// The labels depend on whether that succeeds, and the Node gets all of them in one patch.
 	BlockedByDaemonSet Block = "AwaitingDaemonSet"
-)
-
-// Disruption is a change that would delete a node's proxy, and needs a Site's Permission.
-type Disruption int8
-
-const (
-	// DisruptionRemove is to lose the proxy with no successor. The node's Site rules on it.
-	DisruptionRemove Disruption = iota + 1
-	// DisruptionMove is to swap it for another Site's. That Site rules on it.
-	DisruptionMove
-)
-
-// Permission answers a Disruption. Until there is one, the node keeps its proxy.
-type Permission int8
-
-// The permissions.
-const (
-	PermissionGranted Permission = iota + 1
-	PermissionHeld
 )
 
 // Event is a Kubernetes Event to send.
@@ -106,7 +87,7 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 
 	place := placeNode(node, Table[p.Row], winner, in.Permission)
 	if place.reason == api.ReasonSiteNotReady && snap.notReady(s.site) != nil && node.Labels.Get(api.LabelSite) != winner && place.site == winner {
-		place.site = "" // a Site that has no DaemonSet labels no node, and only tells it why
+		place.site = "" // a Site with no DaemonSet gives the node a reason, but no label
 	}
 	if place.site != winner {
 		d = base.inSite(place.site, snap.roles) // a node that stays in a Site keeps that Site's roles
@@ -125,51 +106,7 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	return p
 }
 
-// placement is where a node ends up.
-type placement struct {
-	site       string
-	managed    bool
-	reason     api.Reason
-	disruption Disruption
-}
-
-// placeNode turns a row into labels. Changing either label deletes the pod at
-// once, so for a node that has one, that may take a Permission.
-func placeNode(node *Node, row Row, winner string, permission Permission) placement {
-	place := placement{site: winner, managed: row.start, reason: row.Reason}
-	if !node.Managed() {
-		return place
-	}
-	place.managed = row.keep >= keepUntilReplaced
-	if row.keep == keepUntilReplaced {
-		place.reason = api.ReasonHandingOver
-	}
-	current := node.Labels.Get(api.LabelSite)
-	switch {
-	case row.keep == keepNo || current == "":
-	case row.keep == keepIfBraked:
-		place.disruption = DisruptionRemove
-		if permission != PermissionGranted {
-			place.site, place.managed = current, true
-			if permission == PermissionHeld {
-				place.reason = api.ReasonHeld
-			} else if node.Reason.Remedy() != "" {
-				place.reason = node.Reason
-			}
-		}
-	case current == winner:
-	case row.Reason == api.ReasonSiteNotReady:
-		place.site = current
-	default:
-		place.disruption = DisruptionMove
-		if permission != PermissionGranted {
-			place.site = current
-		}
-	}
-	return place
-}
-
-// write compares the draft with the node.
+// write turns the difference between the draft and the node into a Patch and its Events.
 func (p *NodePlan) write(d *draft, place placement) {
 	node := d.node
 	reason := when(place.site != "" || place.reason == api.ReasonSiteNotReady, string(place.reason))
@@ -205,15 +142,10 @@ func verb(was, is bool) string {
 	return "No managed kube-proxy"
 }
 
-// recheck notes a deadline, and reports whether it has passed. A zero one never does.
-func (p *NodePlan) recheck(deadline, now time.Time) bool {
-	if deadline.After(now) && (p.RecheckAt.IsZero() || deadline.Before(p.RecheckAt)) {
-		p.RecheckAt = deadline
-	}
-	return !deadline.IsZero() && !deadline.After(now)
-}
+// recheck reports whether a deadline has passed. If it has not, the node is planned again then.
+func (p *NodePlan) recheck(deadline, now time.Time) bool { return passed(deadline, now, &p.RecheckAt) }
 
-// lasted reports whether a condition has held for so long, and notes when it will have.
+// lasted reports whether a condition has held for the duration. If it has not yet, the node is planned again then.
 func (p *NodePlan) lasted(timer *time.Time, holds bool, duration time.Duration, now time.Time) bool {
 	return !since(timer, holds, now).IsZero() && p.recheck(timer.Add(duration), now)
 }

@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -47,7 +45,7 @@ func proxySelector(site string) map[string]string {
 	return map[string]string{api.LabelAppName: api.KubeProxyName, api.LabelSite: site}
 }
 
-func checkName(site string) error {
+func checkSiteName(site string) error {
 	if len(validation.IsDNS1123Label(site)) > 0 {
 		return fmt.Errorf("metadata.name: %q cannot be a label's value: use at most 63 characters, and no dots", site)
 	}
@@ -65,20 +63,20 @@ func checkProxySpec(site *v1alpha1.Site) error {
 	return nil
 }
 
-// render returns a Site's DaemonSet. It spells out the API server's defaults,
-// so that the stored object is equal to it.
-func (snap *Snapshot) render(s *site, img image, localTraffic []string) *appsv1.DaemonSet {
+// render returns the pod template of a Site's proxies. It depends on no node, so a node that comes or goes restarts
+// no proxy. Like daemonSetFor, it spells out the API server's defaults, so that the stored object is equal to it.
+func render(s *site, img image, mode v1alpha1.ProxyMode) *template {
 	nodeSelector := map[string]string{corev1.LabelOSStable: "linux", api.LabelSite: s.Name, api.LabelKubeProxy: api.KubeProxyManaged}
 	if img.arch != "" {
 		nodeSelector[corev1.LabelArchStable] = img.arch
 	}
-	template := corev1.PodTemplateSpec{
+	pod := corev1.PodTemplateSpec{
 		ObjectMeta: metav1.ObjectMeta{
 			Labels:      proxySelector(s.Name),
 			Annotations: map[string]string{annotationKubeconfig: s.kubeconfig},
 		},
 		Spec: corev1.PodSpec{
-			Containers:                    []corev1.Container{proxyContainer(s, img, localTraffic)},
+			Containers:                    []corev1.Container{proxyContainer(s, img, mode)},
 			NodeSelector:                  nodeSelector,
 			Tolerations:                   tolerateAll,
 			HostNetwork:                   true,
@@ -104,35 +102,42 @@ func (snap *Snapshot) render(s *site, img image, localTraffic []string) *appsv1.
 			},
 		},
 	}
-	stampRevision(&template, s.Name)
+	stampRevision(&pod, s.Name)
+	return &template{pod, img, s.apiServer}
+}
 
-	objectLabels := proxySelector(s.Name)
+// daemonSetFor returns a Site's DaemonSet. With onDelete, the DaemonSet controller replaces only the pods that are deleted.
+func (snap *Snapshot) daemonSetFor(site string, t *template, onDelete bool) *appsv1.DaemonSet {
+	strategy := appsv1.DaemonSetUpdateStrategy{Type: appsv1.OnDeleteDaemonSetStrategyType}
+	if !onDelete {
+		strategy = appsv1.DaemonSetUpdateStrategy{
+			Type:          appsv1.RollingUpdateDaemonSetStrategyType,
+			RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromInt32(1)), MaxSurge: new(intstr.FromInt32(0))},
+		}
+	}
+	objectLabels := proxySelector(site)
 	objectLabels[api.LabelManagedBy] = api.ManagedByCoordinator
 	return &appsv1.DaemonSet{
 		// No ownerReference: garbage collection would bypass the brake.
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: snap.Namespace, Name: api.DaemonSetName(s.Name), Labels: objectLabels,
-			Annotations: map[string]string{annotationImage: img.ref.String(), annotationImageSource: string(img.source)},
+			Namespace: snap.Namespace, Name: api.DaemonSetName(site), Labels: objectLabels,
+			Annotations: map[string]string{annotationImage: t.image.ref.String(), annotationImageSource: string(t.image.source)},
 		},
 		Spec: appsv1.DaemonSetSpec{
-			Selector:             &metav1.LabelSelector{MatchLabels: proxySelector(s.Name)},
-			Template:             template,
+			Selector:             &metav1.LabelSelector{MatchLabels: proxySelector(site)},
+			Template:             t.pod,
 			RevisionHistoryLimit: new(int32(3)),
-			UpdateStrategy: appsv1.DaemonSetUpdateStrategy{
-				Type: appsv1.RollingUpdateDaemonSetStrategyType,
-				// MaxUnavailable depends on the nodes, so planRollout sets it.
-				RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxSurge: new(intstr.FromInt32(0))},
-			},
+			UpdateStrategy:       strategy,
 		},
 	}
 }
 
 // proxyContainer has no probes: kube-proxy passes them before it has synced,
 // and another proxy may be the one that answers.
-func proxyContainer(s *site, img image, localTraffic []string) corev1.Container {
+func proxyContainer(s *site, img image, mode v1alpha1.ProxyMode) corev1.Container {
 	proxy := s.Spec.KubeProxy
 	args := []string{
-		"--proxy-mode=" + string(s.mode),
+		"--proxy-mode=" + string(mode),
 		"--hostname-override=$(" + envNodeName + ")",
 		fmt.Sprintf("--metrics-bind-address=127.0.0.1:%d", api.ManagedMetricsPort),
 		fmt.Sprintf("--healthz-bind-address=0.0.0.0:%d", cmp.Or(proxy.HealthPort, api.ManagedHealthPort)),
@@ -158,7 +163,7 @@ func proxyContainer(s *site, img image, localTraffic []string) corev1.Container 
 		Image:           img.ref.String(),
 		ImagePullPolicy: corev1.PullIfNotPresent,
 		Command:         []string{"kube-proxy"},
-		Args:            append(args, localTraffic...),
+		Args:            append(args, localTrafficFlags(s.Spec.PodCIDRs)...),
 		Env:             env,
 		Resources:       resources,
 		// The host port makes the scheduler keep two Sites' proxies off one node.
@@ -173,13 +178,13 @@ func proxyContainer(s *site, img image, localTraffic []string) corev1.Container 
 }
 
 // stampRevision hashes the template into a revision. It puts that in the kubeconfig's path, which the agent reads from /configz.
-func stampRevision(template *corev1.PodTemplateSpec, site string) {
-	encoded, _ := json.Marshal(template) // API types always encode
+func stampRevision(pod *corev1.PodTemplateSpec, site string) {
+	encoded, _ := json.Marshal(pod) // API types always encode
 	revision := site + "." + digest(string(encoded))
-	template.Annotations[annotationRevision] = revision
+	pod.Annotations[annotationRevision] = revision
 
 	dir := path.Join(api.RevisionDir, revision)
-	c := &template.Spec.Containers[0]
+	c := &pod.Spec.Containers[0]
 	c.Args = append(c.Args, "--kubeconfig="+path.Join(dir, "kubeconfig"))
 	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: "kubeconfig", MountPath: dir, ReadOnly: true})
 }
@@ -208,28 +213,4 @@ func pullSecrets(s *site) []corev1.LocalObjectReference {
 		secrets = append(secrets, corev1.LocalObjectReference(secret))
 	}
 	return secrets
-}
-
-// Converge returns the stored DaemonSet as it should be, and whether that differs.
-// It keeps other controllers' labels and annotations, and the annotation of kubectl rollout restart.
-func Converge(stored, want *appsv1.DaemonSet) (*appsv1.DaemonSet, bool) {
-	next := stored.DeepCopy()
-	next.Labels, next.Annotations = merged(stored.Labels, want.Labels), merged(stored.Annotations, want.Annotations)
-	next.Spec = *want.Spec.DeepCopy()
-	if at, restarted := stored.Spec.Template.Annotations[annotationRestartedAt]; restarted {
-		next.Spec.Template.Annotations[annotationRestartedAt] = at
-	}
-	return next, Differs(stored, next)
-}
-
-// Differs reports whether two DaemonSets differ in what the coordinator writes.
-func Differs(a, b *appsv1.DaemonSet) bool {
-	return !maps.Equal(a.Labels, b.Labels) || !maps.Equal(a.Annotations, b.Annotations) || !equality.Semantic.DeepEqual(a.Spec, b.Spec)
-}
-
-func merged(base, over map[string]string) map[string]string {
-	all := make(map[string]string, len(base)+len(over))
-	maps.Copy(all, base)
-	maps.Copy(all, over)
-	return all
 }

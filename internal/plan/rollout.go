@@ -1,13 +1,12 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
@@ -15,136 +14,212 @@ import (
 	"github.com/mooring-dev/mooring/internal/imageref"
 )
 
-// pullCheckName labels the pods that try a new image before any proxy does.
-const pullCheckName = "mooring-pull-check"
+// planRollout decides which pod template the DaemonSet has, and which proxies restart.
+//
+// A template that has worked is the last good one. Any other is a candidate: it is tried on
+// one node after another, and becomes the last good one when every online node has taken it.
+// If it fails on any node, the DaemonSet and those nodes return to the last good one.
+func (sp *sitePlanner) planRollout() {
+	good := sp.lastGood()
+	candidate := sp.candidate(good)
 
-// rollout is the image that a Site's DaemonSet gets, and why that is not the one wanted.
-type rollout struct {
-	image image
-	held  *problem
+	target := good
+	switch {
+	case candidate == nil:
+	case good == nil || len(sp.managed) == 0:
+		target = candidate // there is nothing to lose
+	case candidate.revision() == good.revision() || sp.SkipTrial:
+		target, sp.status.Rollout.LastGood = candidate, candidate.record()
+	case sp.try(good, candidate):
+		target = candidate
+	}
+	if target == nil {
+		return
+	}
+	if !sp.onTrial {
+		sp.catchUp(target.revision())
+	}
+	sp.planRestarts(target.revision())
+
+	// While any pod is outdated, only the coordinator restarts pods. The DaemonSet controller would replace
+	// every pod that is not Ready at once, and a dropped link makes all of a Site's pods not Ready.
+	outdated := slices.ContainsFunc(sp.managed, func(n *NodeSummary) bool { return sp.hasOutdatedPod(n, target.revision()) })
+	sp.plan.DaemonSet = sp.snapshot.daemonSetFor(sp.Name, target, sp.onTrial || outdated)
+
+	inUse := target
+	if good != nil && sp.daemonSet != nil && sp.daemonSet.revision() != target.revision() {
+		inUse = good // the API server may yet refuse the new template
+	}
+	sp.status.Image, sp.status.ImageSource = inUse.image.ref.String(), inUse.image.source
+	sp.status.APIServer, sp.status.APIServerSource = inUse.apiServer.URL, inUse.apiServer.Source
+	sp.report(v1alpha1.ConditionImageProblem, sp.imageProblem(inUse.image))
+	sp.report(v1alpha1.ConditionVersionSkew, sp.snapshot.skew(inUse.image))
 }
 
-func (sp *sitePlanner) planRollout(p *SitePlan) rollout {
-	r := rollout{image: sp.site.image}
-	if applied, known := sp.appliedImage(); known && applied.ref != r.image.ref {
-		if r.held = sp.vetImage(p); r.held != nil {
-			r.image = applied
+// lastGood returns the last template that worked, or nil if none ever has.
+// The first one is the DaemonSet's own, from the moment when a proxy of the Site works.
+func (sp *sitePlanner) lastGood() *template {
+	if good := templateFrom(sp.status.Rollout.LastGood); good != nil {
+		return good
+	}
+	sp.status.Rollout = v1alpha1.Rollout{}
+	if sp.daemonSet.revision() == "" || !slices.ContainsFunc(sp.managed, (*NodeSummary).proxyWorks) {
+		return nil
+	}
+	good := &template{pod: *sp.daemonSet.Stored.Spec.Template.DeepCopy(), apiServer: state.APIServer{URL: sp.status.APIServer, Source: sp.status.APIServerSource}}
+	good.image, _ = sp.appliedImage()
+	delete(good.pod.Annotations, annotationRestartedAt)
+	sp.status.Rollout.LastGood = good.record()
+	return good
+}
+
+// candidate returns the template that the Site asks for, with the old image or mode in place of one
+// that is held back. It returns nil if the Site is invalid, or if that template has failed before.
+func (sp *sitePlanner) candidate(good *template) *template {
+	rollout := &sp.status.Rollout
+	if failed := rollout.Failed; failed != nil && sp.site.Annotations[api.AnnotationRetry] != "" && sp.site.Annotations[api.AnnotationRetry] != failed.Retry {
+		rollout.Failed = nil
+	}
+	if sp.site.problem != nil {
+		return nil
+	}
+	hasFailed := func(t *template) bool { return rollout.Failed != nil && rollout.Failed.Revision == t.revision() }
+
+	mode := sp.vetMode(good)
+	candidate := render(sp.site, sp.site.image, mode)
+	if hasFailed(candidate) {
+		return nil
+	}
+	applied, isKnown := sp.appliedImage()
+	fallback := applied
+	if good != nil {
+		fallback, isKnown = good.image, true
+	}
+	if isKnown && !sp.site.image.equal(applied) && !sp.site.image.equal(fallback) {
+		if held := sp.vetImage(); held != nil {
+			sp.report(v1alpha1.ConditionImageProblem, held)
+			candidate = render(sp.site, fallback, mode)
 		}
 	}
-	p.DaemonSet = sp.snapshot.render(sp.site, r.image, sp.localTraffic())
-	// An offline node's pod never goes away, so each would use up the whole allowance. An old one
-	// counts only once it is being deleted: until then the controller may spend its share on a live node.
-	stuck := sp.filter(func(n *NodeSummary) bool {
-		return n.Managed && n.Offline && (n.PodRevision == "" || n.PodRevision == Revision(p.DaemonSet))
-	})
-	p.DaemonSet.Spec.UpdateStrategy.RollingUpdate.MaxUnavailable = new(intstr.FromInt(1 + len(stuck)))
-	return r
+	if hasFailed(candidate) {
+		return nil
+	}
+	rollout.Failed = nil
+	return candidate
 }
 
-// appliedImage returns the image that the coordinator last put in the DaemonSet.
-// The container's own may have been edited by hand.
+// appliedImage returns the image that the coordinator last put in the DaemonSet, or if
+// that is gone, the one in the status. The container's own may have been edited by hand.
 func (sp *sitePlanner) appliedImage() (image, bool) {
-	if sp.daemonSet == nil {
-		return image{}, false
+	name, applied := sp.status.Image, image{source: sp.status.ImageSource}
+	if sp.daemonSet != nil {
+		stored := sp.daemonSet.Stored
+		name, applied = stored.Annotations[annotationImage], image{source: state.Source(stored.Annotations[annotationImageSource]), arch: sp.daemonSet.arch()}
 	}
-	stored := sp.daemonSet.Stored
-	ref, err := imageref.Parse(stored.Annotations[annotationImage])
-	return image{ref, state.Source(stored.Annotations[annotationImageSource]), stored.Spec.Template.Spec.NodeSelector[corev1.LabelArchStable]}, err == nil
+	var err error
+	applied.ref, err = imageref.Parse(name)
+	applied.arch = cmp.Or(applied.arch, applied.ref.Arch())
+	return applied, err == nil
 }
 
-// vetImage returns why the proxies must not move to the wanted image yet, or nil.
-func (sp *sitePlanner) vetImage(p *SitePlan) *problem {
-	wanted := sp.site.image
-	if other := sp.filter(func(n *NodeSummary) bool { return n.Managed && !wanted.runsOn(n.Arch) }); len(other) > 0 {
-		return &problem{v1alpha1.ReasonWrongArchitecture, fmt.Sprintf(
-			"%s is for %s only, so the old image stays for the sake of %s: set spec.kubeProxy.image to one for every architecture", wanted.ref, wanted.arch, names(other))}
+// vetMode returns the mode to run in. nftables mode drops traffic to every unallocated address
+// of the Service range, so it would cut a node off from a local network that overlaps that range.
+func (sp *sitePlanner) vetMode(good *template) v1alpha1.ProxyMode {
+	overlapping := where(sp.Nodes, func(n *NodeSummary) bool { return n.ServiceOverlap != "" && (n.Site == sp.Name || n.Winner == sp.Name) })
+	if sp.site.mode != v1alpha1.ModeNFTables || len(overlapping) == 0 {
+		return sp.site.mode
 	}
-	serving := sp.filter(func(n *NodeSummary) bool { return n.Managed && n.ProxyRuns })
-	if len(serving) == 0 {
-		return nil // there is nothing to lose
+	mode, effect := v1alpha1.ModeIPTables, "the Site runs in iptables mode, because nftables mode would cut %s off from a local network"
+	if good != nil && good.mode() == v1alpha1.ModeNFTables {
+		// One node's arrival must not restart the proxies of all the others.
+		mode, effect = v1alpha1.ModeNFTables, "nftables mode cuts %s off from a local network, so no new proxy starts there"
 	}
-	online := slices.DeleteFunc(serving, func(n *NodeSummary) bool { return n.Offline })
-	if len(online) == 0 {
-		return &problem{v1alpha1.ReasonPullPending, fmt.Sprintf("no node is online to try %s on", wanted.ref)}
-	}
+	sp.report(v1alpha1.ConditionModeProblem, &problem{v1alpha1.ReasonServiceOverlap, fmt.Sprintf(
+		effect+" (%s: %s). Renumber that network, or set spec.kubeProxy.mode to iptables", names(overlapping), overlapping[0].Node, overlapping[0].ServiceOverlap)})
+	return mode
+}
 
-	check := sp.pullCheck(online[0].Node)
-	i := slices.IndexFunc(sp.PullChecks, func(pod *Pod) bool {
-		return pod.Revision == check.Annotations[annotationRevision] && slices.ContainsFunc(online, func(n *NodeSummary) bool { return n.Node == pod.Node })
-	})
-	pending := &problem{v1alpha1.ReasonPullPending, fmt.Sprintf("trying %s on one node before the proxies move to it", wanted.ref)}
-	if i < 0 {
-		p.CreatePullCheck = check
-		return pending
+// try moves the trial of a candidate on, and reports whether the DaemonSet should have the candidate.
+func (sp *sitePlanner) try(good, candidate *template) bool {
+	rollout, revision, change := &sp.status.Rollout, candidate.revision(), describeChange(good, candidate)
+	if rollout.Step == nil || rollout.Step.Revision != revision || sp.daemonSet == nil {
+		if wait := sp.waitBeforeTrial(good, candidate); wait != nil {
+			sp.report(v1alpha1.ConditionRollingOut, &problem{wait.reason, fmt.Sprintf("the change of %s waits %s", change, wait.message)})
+			return false
+		}
+		// The first proxy restarts only once the DaemonSet has the candidate.
+		if rollout.Step = nil; sp.daemonSet.revision() == revision {
+			rollout.Step = &v1alpha1.RolloutStep{Revision: revision}
+		}
 	}
-	pod := sp.PullChecks[i]
-	p.DeletePods = slices.Delete(slices.Clone(sp.PullChecks), i, i+1) // this one goes once the DaemonSet has the image
+	if step := rollout.Step; step != nil {
+		if failure := sp.watchStep(); failure != nil {
+			rollout.Failed = &v1alpha1.FailedRollout{Revision: revision, Retry: sp.site.Annotations[api.AnnotationRetry]}
+			sp.report(v1alpha1.ConditionRolloutFailed, &problem{failure.reason, fmt.Sprintf(
+				"the change of %s was rolled back, because on node %s %s. Fix the change, or try it again: kubectl mooring retry %s", change, step.Node, failure.message, sp.Name)})
+			return false
+		}
+		// A node whose agent is down could not report the result, so it catches up afterwards.
+		remaining := where(sp.trialOrder(), func(n *NodeSummary) bool { return !step.Proven || n.isObserved() && sp.needsRestart(n, revision) })
+		switch {
+		case step.Node != "":
+		case len(remaining) == 0 && step.Proven:
+			rollout.LastGood, rollout.Step = candidate.record(), nil
+			return true
+		case len(remaining) == 0:
+			rollout.Step = nil // the trial's node has left the Site, and no other is online
+			return false
+		case !step.Proven || !sp.anyStarting():
+			sp.startStep(remaining[0])
+		}
+	}
+	sp.onTrial = true
+	sp.report(v1alpha1.ConditionRollingOut, &problem{v1alpha1.ReasonRestarting, fmt.Sprintf("changing %s, one node at a time", change)})
+	return true
+}
+
+// waitBeforeTrial says what the trial of a candidate waits for, or returns nil if it may start.
+func (sp *sitePlanner) waitBeforeTrial(good, candidate *template) *problem {
+	step, pull := sp.status.Rollout.Step, sp.problems[v1alpha1.ConditionImageProblem]
 	switch {
-	case pod.Phase == corev1.PodSucceeded:
+	case len(sp.trialOrder()) == 0:
+		return &problem{v1alpha1.ReasonWaitingForNode, "for a node to come online"}
+	case sp.daemonSet == nil || sp.Current.Status.Rollout.LastGood == nil:
+		return &problem{v1alpha1.ReasonRestarting, "for the last good template to be in place"}
+	case sp.daemonSet.revision() == candidate.revision():
 		return nil
-	case pod.Failure != "":
-		return &problem{v1alpha1.ReasonPullFailed, fmt.Sprintf(
-			"the old image stays: pod %s, which tries %s on %s, %s. Mend the image or its pull secrets; deleting the pod tries again", pod, wanted.ref, pod.Node, pod.Failure)}
-	}
-	return pending
-}
-
-// pullCheck returns a pod that pulls the wanted image on the node, and runs it once.
-func (sp *sitePlanner) pullCheck(node string) *corev1.Pod {
-	secrets := pullSecrets(sp.site)
-	revision := digest(sp.site.image.ref.String(), fmt.Sprint(secrets))
-	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace:   sp.snapshot.Namespace,
-			Name:        strings.Join([]string{pullCheckName, digest(sp.Name, revision, node)}, "-"),
-			Labels:      map[string]string{api.LabelAppName: pullCheckName, api.LabelManagedBy: api.ManagedByCoordinator, api.LabelSite: sp.Name},
-			Annotations: map[string]string{annotationRevision: revision},
-		},
-		Spec: corev1.PodSpec{
-			NodeName:                     node,
-			HostNetwork:                  true, // the node may have no CNI
-			DNSPolicy:                    corev1.DNSDefault,
-			RestartPolicy:                corev1.RestartPolicyNever,
-			ServiceAccountName:           api.KubeProxyName, // for its pull secrets
-			AutomountServiceAccountToken: new(false),
-			ImagePullSecrets:             secrets,
-			Tolerations:                  tolerateAll,
-			Containers: []corev1.Container{{
-				Name:            "pull",
-				Image:           sp.site.image.ref.String(),
-				ImagePullPolicy: corev1.PullIfNotPresent,
-				Command:         []string{"kube-proxy", "--version"},
-				SecurityContext: &corev1.SecurityContext{
-					AllowPrivilegeEscalation: new(false),
-					ReadOnlyRootFilesystem:   new(true),
-					Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-				},
-			}},
-		},
-	}
-}
-
-// localTraffic returns the flags that tell kube-proxy which traffic comes from pods.
-func (sp *sitePlanner) localTraffic() []string {
-	ranges, _ := v1alpha1.ParseCIDRs(sp.site.Spec.PodCIDRs) // checked when the Site was resolved
-	switch {
-	case len(ranges) == 1:
-		return []string{"--detect-local-mode=ClusterCIDR", "--cluster-cidr=" + ranges[0].String()}
-	case len(ranges) == 2 && ranges[0].Addr().Is4() != ranges[1].Addr().Is4():
-		return []string{"--detect-local-mode=ClusterCIDR", fmt.Sprintf("--cluster-cidr=%s,%s", ranges[0], ranges[1])}
-	case len(ranges) == 0:
-		return nil
-	}
-	// --cluster-cidr takes one range a family. NodeCIDR mode serves any number,
-	// but kube-proxy will not start in it where the CNI assigns ranges by itself.
-	// Established nodes know best, and no single one gets to decide for many.
-	voters := sp.managed()
-	if len(voters) == 0 {
-		voters = slices.DeleteFunc(slices.Clone(sp.Nodes), func(n *NodeSummary) bool { return n.Winner != sp.Name })
-	}
-	all := len(voters)
-	if without := slices.DeleteFunc(voters, func(n *NodeSummary) bool { return n.OwnPodCIDR }); 2*len(without) <= all {
-		return []string{"--detect-local-mode=NodeCIDR"}
+	case pull != nil && pull.reason == v1alpha1.ReasonPullPending:
+		return &problem{v1alpha1.ReasonRestarting, "for the new image, so that the proxies restart only once"}
+	// A proxy that does not recover on the last good template must not block the change that would fix it.
+	case step != nil && (step.Revision != good.revision() || !sp.passed(step.StartTime.Add(syncTimeout))), sp.anyStarting():
+		return &problem{v1alpha1.ReasonRestarting, "for proxies that are starting"}
 	}
 	return nil
+}
+
+// rolloutFailure returns the condition of a rollout that failed in an earlier plan, or nil.
+func (sp *sitePlanner) rolloutFailure() *problem {
+	stored := meta.FindStatusCondition(sp.Current.Status.Conditions, string(v1alpha1.ConditionRolloutFailed))
+	if stored == nil || sp.status.Rollout.Failed == nil {
+		return nil
+	}
+	return &problem{v1alpha1.ConditionReason(stored.Reason), stored.Message}
+}
+
+// trialOrder returns the online nodes, best first for a trial: a change can be judged only where things worked before it.
+func (sp *sitePlanner) trialOrder() []*NodeSummary {
+	rank := func(n *NodeSummary) int {
+		switch {
+		case !n.proxyWorks():
+			return 3
+		case !n.isObserved():
+			return 2
+		case n.Reachability != corev1.ConditionTrue:
+			return 1
+		}
+		return 0
+	}
+	online := where(sp.managed, func(n *NodeSummary) bool { return !n.Offline })
+	slices.SortStableFunc(online, func(a, b *NodeSummary) int { return cmp.Compare(rank(a), rank(b)) })
+	return online
 }

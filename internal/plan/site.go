@@ -7,112 +7,134 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 )
 
-// SiteInput is what, besides the Snapshot, one Site's plan depends on.
+// SiteInput holds the inputs of one Site's plan that are not in the Snapshot.
 type SiteInput struct {
 	Name string
 	// Current is the Site with its latest status, or nil if there is no such Site.
 	// It must have the SameIntent as the one in the Snapshot.
 	Current *Site
-	// Nodes are all whose NodeSummary names this Site, each planned against this Snapshot.
+	// Nodes are all the nodes whose summary names this Site, each planned against this Snapshot.
 	Nodes []*NodeSummary
 	// PullChecks are the Site's pods of kind PodPullCheck.
 	PullChecks []*Pod
 	Now        time.Time
+	// SkipTrial assumes that a new pod template works. Only a simulation sets it.
+	SkipTrial bool
 }
 
-// SitePlan is what should happen to one Site. The fields are in the order in
-// which to apply them; a zero one means that nothing changes.
+// SitePlan is what should happen to one Site. A zero field means that nothing changes.
 type SitePlan struct {
-	AddFinalizer bool
-
-	// DaemonSet is how it should be. See Converge.
-	DaemonSet       *appsv1.DaemonSet
-	DeleteDaemonSet *DaemonSet
-	CreatePullCheck *corev1.Pod
-	DeletePods      []*Pod
-
-	// Status is what it should be, which may be what it is. Events report the difference.
+	// Status is the desired status, which may equal the stored one. Events report the difference.
 	Status *v1alpha1.SiteStatus
 	Events []Event
-	// Permissions answer the nodes' requests, by node. They hold for this Snapshot only.
+
+	AddFinalizer, RemoveFinalizer bool
+
+	// DaemonSet is the desired DaemonSet. See Converge.
+	DaemonSet       *appsv1.DaemonSet
+	DeleteDaemonSet *DaemonSet
+	// RestartProxies are the proxy pods to delete, so that the DaemonSet replaces them.
+	RestartProxies   []*Pod
+	CreatePullCheck  *corev1.Pod
+	DeletePullChecks []*Pod
+	// Permissions decide the nodes' disruptions, by node name. They are valid for this Snapshot only.
 	Permissions map[string]Permission
 
-	RemoveFinalizer bool
-
 	Paused bool
-	// RecheckAt, unless it is zero, is when time alone changes this plan.
+	// RecheckAt is when a timer ends and the Site must be planned again, or zero.
 	RecheckAt time.Time
 }
 
-// sitePlanner is one Site, with its nodes.
+// sitePlanner holds the state of one call to PlanSite.
 type sitePlanner struct {
 	SiteInput
 	snapshot  *Snapshot
 	site      *site      // nil if the Site is gone
 	daemonSet *DaemonSet // nil if there is none
+	// managed are the nodes that are labelled for this Site's proxy.
+	managed []*NodeSummary
+
+	plan SitePlan
+	// status starts as a copy of the stored status, and each step edits it.
+	status v1alpha1.SiteStatus
+	// problems are the conditions that the steps have raised.
+	problems map[v1alpha1.ConditionType]*problem
+	// onTrial is set while a pod template that may yet be rolled back is running on nodes.
+	onTrial bool
 }
 
-// PlanSite decides a Site's DaemonSet and status, and rules on its nodes' requests.
+// PlanSite decides a Site's DaemonSet and status, and which of its nodes may be disrupted.
 func (snap *Snapshot) PlanSite(in SiteInput) SitePlan {
 	if snap.paused(in.Name) {
 		return SitePlan{Paused: true}
 	}
 	in.Nodes = slices.SortedFunc(slices.Values(in.Nodes), func(a, b *NodeSummary) int { return cmp.Compare(a.Node, b.Node) })
-	sp := &sitePlanner{SiteInput: in, snapshot: snap, site: snap.sites[in.Name], daemonSet: snap.ours[in.Name]}
-	p := SitePlan{Permissions: map[string]Permission{}, DeletePods: in.PullChecks}
-
-	brake := sp.permitRemovals(&p)
-	// The DaemonSet outlives the wish for it for as long as a node depends on it.
-	needed := len(sp.managed()) > 0 || sp.site != nil && sp.site.enabled && sp.site.DeletionTimestamp == nil
-	if !needed && sp.daemonSet != nil && !sp.daemonSet.Deleting {
-		p.DeleteDaemonSet = sp.daemonSet
+	sp := &sitePlanner{
+		SiteInput: in, snapshot: snap, site: snap.sites[in.Name], daemonSet: snap.ours[in.Name],
+		plan:     SitePlan{Permissions: map[string]Permission{}, DeletePullChecks: in.PullChecks},
+		problems: map[v1alpha1.ConditionType]*problem{},
 	}
+	sp.managed = sp.filter(func(n *NodeSummary) bool { return n.Managed })
+	if sp.site != nil {
+		in.Current.Status.DeepCopyInto(&sp.status)
+	}
+	sp.planDisruptions()
 	if sp.site == nil {
-		return p
-	}
-
-	var r rollout
-	var waiting []*NodeSummary
-	if needed && sp.site.problem == nil {
-		r = sp.planRollout(&p)
-		waiting = sp.permitMoves(&p, p.DaemonSet.Spec.Template.Annotations[annotationRevision])
+		return sp.plan
 	}
 
 	hasFinalizer := slices.Contains(in.Current.Finalizers, api.FinalizerBrake)
 	if sp.site.DeletionTimestamp == nil {
-		p.AddFinalizer = !hasFinalizer
-	} else if !needed && sp.daemonSet == nil && !slices.ContainsFunc(in.Nodes, func(n *NodeSummary) bool { return n.Labelled == in.Name }) {
-		p.RemoveFinalizer = hasFinalizer
-		return p
+		sp.plan.AddFinalizer = !hasFinalizer
+	} else if sp.daemonSet == nil && !slices.ContainsFunc(in.Nodes, func(n *NodeSummary) bool { return n.Labelled == in.Name }) {
+		sp.plan.RemoveFinalizer = hasFinalizer
+		return sp.plan
 	}
-	sp.planStatus(&p, brake, r, waiting)
-	return p
+	sp.planStatus()
+	return sp.plan
 }
 
-// filter returns those of the Site's own nodes that pass.
-func (sp *sitePlanner) filter(passes func(*NodeSummary) bool) []*NodeSummary {
-	var nodes []*NodeSummary
-	for _, n := range sp.Nodes {
-		if n.Site == sp.Name && passes(n) {
-			nodes = append(nodes, n)
+// report raises a condition, unless the problem is nil or an earlier step has raised it.
+func (sp *sitePlanner) report(kind v1alpha1.ConditionType, p *problem) {
+	sp.problems[kind] = cmp.Or(sp.problems[kind], p)
+}
+
+// passed reports whether a deadline has passed. If it has not, the Site is planned again then.
+func (sp *sitePlanner) passed(deadline time.Time) bool {
+	return passed(deadline, sp.Now, &sp.plan.RecheckAt)
+}
+
+func (sp *sitePlanner) writeError(object Object) string {
+	return sp.snapshot.WriteErrors[SiteWrite{sp.Name, object}]
+}
+
+// filter returns the Site's own nodes that match. Nodes also holds those that it only competes for.
+func (sp *sitePlanner) filter(matches func(*NodeSummary) bool) []*NodeSummary {
+	return where(sp.Nodes, func(n *NodeSummary) bool { return n.Site == sp.Name && matches(n) })
+}
+
+func where(nodes []*NodeSummary, matches func(*NodeSummary) bool) []*NodeSummary {
+	var matching []*NodeSummary
+	for _, n := range nodes {
+		if matches(n) {
+			matching = append(matching, n)
 		}
 	}
-	return nodes
+	return matching
 }
 
-func (sp *sitePlanner) managed() []*NodeSummary {
-	return sp.filter(func(n *NodeSummary) bool { return n.Managed })
-}
-
-func names(nodes []*NodeSummary) string {
-	all := make([]string, len(nodes))
-	for i, n := range nodes {
-		all[i] = n.Node
+func nameSet(nodes []*NodeSummary) sets.Set[string] {
+	all := make(sets.Set[string], len(nodes))
+	for _, n := range nodes {
+		all.Insert(n.Node)
 	}
-	return list(all)
+	return all
 }
+
+func names(nodes []*NodeSummary) string { return list(nameSet(nodes).UnsortedList()) }

@@ -129,42 +129,15 @@ func TestAOneArchitectureImageGoesToNoOther(t *testing.T) {
 	}
 }
 
-func TestANewImageIsTriedOnOneNode(t *testing.T) {
-	w, site := served(t, 3)
-	goOffline(w.nodes["n0"])
-	w.foreign("kube-proxy", "nodeSelector: {pool: theirs}\n"+kubeProxy)
-	w.settle()
-	if len(w.pullChecks) != 1 || w.pullChecks[0].Node != "n1" {
-		t.Fatalf("the pull checks are %+v; want one on the first online node", w.pullChecks)
-	}
-	w.pullChecks[0].Failure = plan.FailurePull
-	w.settle()
-	w.expectCondition(site, v1alpha1.ConditionImageProblem, v1alpha1.ReasonPullFailed)
-	if site.Status.ImageSource != state.SourceUpstream {
-		t.Errorf("the Site moved to %s, which does not pull", site.Status.Image)
-	}
-
-	w.pullChecks[0].Failure, w.pullChecks[0].Phase = "", corev1.PodSucceeded
-	w.settle()
-	w.expectCondition(site, v1alpha1.ConditionImageProblem, "")
-	allowed := func() int { return w.daemonSet("a").Spec.UpdateStrategy.RollingUpdate.MaxUnavailable.IntValue() }
-	if site.Status.ImageSource != state.SourceCluster || len(w.pullChecks) != 0 || allowed() != 1 {
-		t.Errorf("the Site has %s, %d pull checks, and maxUnavailable %d", site.Status.Image, len(w.pullChecks), allowed())
-	}
-
-	w.pods[slices.IndexFunc(w.pods, func(p *plan.Pod) bool { return p.Node == "n0" })].Deleting = true
-	if w.settle(); allowed() != 2 {
-		t.Errorf("with the offline node's pod stuck, maxUnavailable is %d", allowed())
-	}
-}
-
 func TestProxyFlags(t *testing.T) {
 	for _, tc := range []struct{ spec, nodePodCIDR, want, not string }{
 		{`podCIDRs: []`, "", "--proxy-mode=iptables", "--detect-local-mode"},
 		{`podCIDRs: [10.244.1.1/16]`, "", "--cluster-cidr=10.244.0.0/16", "NodeCIDR"},
 		{`podCIDRs: ["fd00::/48", 10.244.0.0/16]`, "", "--cluster-cidr=fd00::/48,10.244.0.0/16", "NodeCIDR"},
-		{`podCIDRs: [10.244.0.0/16, 10.245.0.0/16]`, "10.245.3.0/24", "--detect-local-mode=NodeCIDR", "--cluster-cidr"},
-		{`podCIDRs: [10.244.0.0/16, 10.245.0.0/16]`, "", "--proxy-mode=iptables", "--detect-local-mode"},
+		{`podCIDRs: [10.244.0.0/16, 10.245.0.0/16]`, "", "--cluster-cidr=10.244.0.0/15", "NodeCIDR"},
+		{`podCIDRs: [10.3.0.0/16, "fd00::/48", 10.0.0.0/15, 10.2.0.0/16, 10.1.7.0/24]`, "", "--cluster-cidr=10.0.0.0/14,fd00::/48", "NodeCIDR"},
+		{`podCIDRs: [0.0.0.0/1, 128.0.0.0/1, 0.0.0.0/0]`, "", "--cluster-cidr=0.0.0.0/0", "NodeCIDR"},
+		{`podCIDRs: [10.245.0.0/16, 10.246.0.0/16, "fd00::/48"]`, "10.245.3.0/24", "--proxy-mode=iptables", "--detect-local-mode"},
 		{`kubeProxy: {mode: nftables, image: "e/kube-proxy:v1.30.3"}`, "", "--feature-gates=NFTablesProxyMode=true", "iptables"},
 		{`kubeProxy: {image: "e/kube-proxy:v1.30.3"}`, "", "--feature-gates=NFTablesProxyMode=true", "=nftables"},
 		{`kubeProxy: {image: "e/kube-proxy:v1.28.3"}`, "", "--proxy-mode=iptables", "--feature-gates"},

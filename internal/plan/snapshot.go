@@ -1,5 +1,5 @@
 // Package plan decides what the cluster should look like. It does no I/O and
-// has no clock: what it knows, the time included, comes in as arguments.
+// has no clock: every input, including the time, is an argument.
 //
 // It works in three steps, so that one Node's change costs one Node's work:
 // Resolve turns what concerns all nodes into a Snapshot, Snapshot.PlanNode decides one
@@ -34,18 +34,36 @@ type Cluster struct {
 	Addresses  Addresses
 	// ServerVersion is the API server's, or nil if it is unknown.
 	ServerVersion *version.Version
-	// DaemonSetErrors holds, by Site, why the API server would not take its DaemonSet.
-	DaemonSetErrors map[string]string
+	// WriteErrors says why the writes for a Site that keep failing do so.
+	WriteErrors map[SiteWrite]string
 }
 
-// Snapshot is a Cluster, resolved. It never changes, so it is safe to share.
+// SiteWrite names one of the things that the coordinator writes for a Site.
+type SiteWrite struct {
+	Site   string
+	Object Object
+}
+
+// Object is the target of a SiteWrite.
+type Object int8
+
+// The objects.
+const (
+	ObjectDaemonSet Object = iota + 1
+	ObjectPullCheck
+	ObjectProxyPod
+	ObjectFinalizer
+	ObjectStatus
+)
+
+// Snapshot is a Cluster with its rules compiled and its Sites resolved. It is immutable, so goroutines can share it.
 type Snapshot struct {
 	Cluster
 
 	sites      map[string]*site
-	ranked     []*site               // the winner of an overlap first
+	ranked     []*site               // in the order in which they win a node
 	ours       map[string]*DaemonSet // by Site
-	foreign    []*DaemonSet          // others' kube-proxy DaemonSets
+	foreign    []*DaemonSet          // the kube-proxy DaemonSets that are not ours
 	apiServers []state.APIServer
 	// kubeconfigs holds one for each address, because encoding YAML costs more than the rest of a Site's plan.
 	kubeconfigs map[state.APIServer]string
@@ -63,7 +81,7 @@ type site struct {
 	image      image
 	apiServer  state.APIServer
 	kubeconfig string
-	// problem is why no DaemonSet can be written down for it, if that is so.
+	// problem says why no pod template can be rendered for the Site, or is nil.
 	problem *problem
 }
 
@@ -111,7 +129,7 @@ func (snap *Snapshot) resolveSite(in *Site) *site {
 		enabled: (proxy.Enabled == nil || *proxy.Enabled) && !snap.Settings.KubeProxyDisabled && snap.Config.KubeProxy.Enabled,
 		mode:    cmp.Or(proxy.Mode, snap.Config.KubeProxy.Mode),
 	}
-	err := cmp.Or(in.Unreadable, checkName(in.Name))
+	err := cmp.Or(in.Unreadable, checkSiteName(in.Name))
 	if err == nil {
 		s.matcher, err = in.Spec.Matcher()
 	}
@@ -142,15 +160,25 @@ func (snap *Snapshot) nameTaken(site string) *problem {
 	return nil
 }
 
-// notReady returns why the Site's DaemonSet cannot be made, or nil.
+// notReady returns why the Site can take no new node, or nil. A DaemonSet
+// that exists goes on serving new nodes, even if a change to it is refused.
 func (snap *Snapshot) notReady(s *site) *problem {
-	if refusal, refused := snap.DaemonSetErrors[s.Name]; refused && s.problem == nil {
-		return &problem{v1alpha1.ReasonDaemonSetRefused, refusal}
+	if s.problem != nil || snap.ours[s.Name] != nil {
+		return s.problem
 	}
-	return s.problem
+	return snap.daemonSetRefused(s.Name)
 }
 
-// match returns the Sites that ask for a node, the winner first.
+const daemonSetRefusedPrefix = "the Site's DaemonSet cannot be written: "
+
+func (snap *Snapshot) daemonSetRefused(site string) *problem {
+	if refusal := snap.WriteErrors[SiteWrite{site, ObjectDaemonSet}]; refusal != "" {
+		return &problem{v1alpha1.ReasonDaemonSetRefused, daemonSetRefusedPrefix + refusal}
+	}
+	return nil
+}
+
+// match returns the Sites that match a node, the winner first.
 func (snap *Snapshot) match(node *Node, seen labels.Labels) []*site {
 	var matched []*site
 	for _, s := range snap.ranked {
@@ -163,7 +191,7 @@ func (snap *Snapshot) match(node *Node, seen labels.Labels) []*site {
 
 func (s *site) matches(node *Node, seen labels.Labels) bool {
 	if s.matcher == nil || len(s.Spec.NodeCIDRs) > 0 && len(node.InternalIPs) == 0 {
-		// There is no telling, so a node stays where it is.
+		// The Site is invalid or the node has no address yet, so the node stays where it is.
 		return node.Labels.Get(api.LabelSite) == s.Name
 	}
 	return s.matcher.Matches(seen, node.InternalIPs)
@@ -177,7 +205,7 @@ func (snap *Snapshot) paused(site string) bool {
 // HasSite reports whether a Site of this name exists.
 func (snap *Snapshot) HasSite(name string) bool { return snap.sites[name] != nil }
 
-// SiteNames returns the Sites, and those that are gone but left a DaemonSet.
+// SiteNames returns the Sites, including deleted ones whose DaemonSet remains.
 func (snap *Snapshot) SiteNames() []string {
 	names := make([]string, 0, len(snap.sites))
 	for name := range snap.sites {

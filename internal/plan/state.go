@@ -30,6 +30,8 @@ func (snap *Snapshot) PlanState(nodes int) state.State {
 	for name, site := range snap.sites {
 		if earlier, known := snap.Published.Sites[name]; known && (site.apiServer.URL == "" || snap.paused(name)) {
 			s.Sites[name] = earlier
+		} else if rollout := site.Status.Rollout; rollout.Failed != nil && rollout.LastGood != nil && rollout.LastGood.APIServer != "" {
+			s.Sites[name], _ = state.NewAPIServer(rollout.LastGood.APIServer, rollout.LastGood.APIServerSource) // the agents go back with the proxies
 		} else if site.apiServer.URL != "" {
 			s.Sites[name] = site.apiServer
 		}

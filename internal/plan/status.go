@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -13,62 +14,73 @@ import (
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 )
 
-func (sp *sitePlanner) planStatus(p *SitePlan, brake v1alpha1.Brake, r rollout, waiting []*NodeSummary) {
-	count := func(passes func(*NodeSummary) bool) int32 { return int32(len(sp.filter(passes))) }
-	status := &v1alpha1.SiteStatus{
-		ObservedGeneration: sp.site.Generation,
-		Nodes:              count(func(*NodeSummary) bool { return true }),
-		Managed:            count(func(n *NodeSummary) bool { return n.Managed }),
-		Synced:             count(func(n *NodeSummary) bool { return n.Synced }),
-		Reachable:          count(func(n *NodeSummary) bool { return n.Reachability == corev1.ConditionTrue }),
-		APIServer:          sp.site.apiServer.URL,
-		APIServerSource:    sp.site.apiServer.Source,
-		Brake:              brake,
-		Conditions:         slices.Clone(sp.Current.Status.Conditions),
-	}
-	if p.DaemonSet == nil && p.DeleteDaemonSet == nil {
-		r.image, _ = sp.appliedImage()
-	}
-	status.Image, status.ImageSource = r.image.ref.String(), r.image.source
-	p.Status = status
+// problemConditions are the conditions that are present only while their problem lasts.
+var problemConditions = []v1alpha1.ConditionType{
+	v1alpha1.ConditionBrakeEngaged, v1alpha1.ConditionRolloutFailed, v1alpha1.ConditionRollingOut, v1alpha1.ConditionOverlap,
+	v1alpha1.ConditionImageProblem, v1alpha1.ConditionModeProblem, v1alpha1.ConditionVersionSkew, v1alpha1.ConditionWriteRefused,
+	v1alpha1.ConditionProviderFailing, v1alpha1.ConditionHandoverStalled, v1alpha1.ConditionNodesWaitingToMove,
+}
 
-	held := sp.braking(brake)
-	ready, summary := sp.readiness(held, status.Nodes)
-	sp.setCondition(p, v1alpha1.ConditionReady, ready, summary)
-	for _, failure := range []struct {
-		kind    v1alpha1.ConditionType
-		problem *problem
-	}{
-		{v1alpha1.ConditionBrakeEngaged, held},
-		{v1alpha1.ConditionOverlap, sp.overlap()},
-		{v1alpha1.ConditionImageProblem, cmp.Or(r.held, sp.imageProblem(r.image))},
-		{v1alpha1.ConditionVersionSkew, sp.snapshot.skew(r.image)},
-		{v1alpha1.ConditionProviderFailing, sp.providerFailing()},
-		{v1alpha1.ConditionHandoverStalled, sp.handoverStalled()},
-		{v1alpha1.ConditionNodesWaitingToMove, waitingToMove(waiting)},
-	} {
-		if failure.problem == nil {
-			meta.RemoveStatusCondition(&status.Conditions, string(failure.kind))
-		} else {
-			sp.setCondition(p, failure.kind, metav1.ConditionTrue, failure.problem)
+// quietReasons send no Event, because a healthy Site passes through them.
+var quietReasons = []v1alpha1.ConditionReason{
+	v1alpha1.ReasonServed, v1alpha1.ReasonNoNodes, v1alpha1.ReasonDisabled, v1alpha1.ReasonNodesUnserved,
+	v1alpha1.ReasonPullPending, v1alpha1.ReasonUnproven, v1alpha1.ReasonRestarting, v1alpha1.ReasonWaitingForNode,
+}
+
+func (sp *sitePlanner) planStatus() {
+	count := func(matches func(*NodeSummary) bool) int32 { return int32(len(sp.filter(matches))) }
+	status := &sp.status
+	status.ObservedGeneration = sp.site.Generation
+	status.Nodes = count(func(*NodeSummary) bool { return true })
+	status.Managed = int32(len(sp.managed))
+	status.Synced = count(func(n *NodeSummary) bool { return n.Synced })
+	status.Reachable = count(func(n *NodeSummary) bool { return n.Reachability == corev1.ConditionTrue })
+	if sp.plan.DaemonSet == nil {
+		status.APIServer, status.APIServerSource = sp.site.apiServer.URL, sp.site.apiServer.Source
+		if sp.daemonSet == nil || sp.plan.DeleteDaemonSet != nil {
+			status.Image, status.ImageSource = "", ""
 		}
 	}
-}
 
-// routine are the reasons that a healthy Site passes through, or that another condition reports.
-var routine = []v1alpha1.ConditionReason{
-	v1alpha1.ReasonServed, v1alpha1.ReasonNoNodes, v1alpha1.ReasonDisabled, v1alpha1.ReasonNodesUnserved,
-	v1alpha1.ReasonPullPending, v1alpha1.ReasonUnproven,
-}
+	held := sp.braking(status.Brake)
+	sp.report(v1alpha1.ConditionBrakeEngaged, held)
+	sp.report(v1alpha1.ConditionRolloutFailed, sp.rolloutFailure())
+	sp.report(v1alpha1.ConditionOverlap, sp.overlap())
+	sp.report(v1alpha1.ConditionWriteRefused, sp.writeRefused())
+	sp.report(v1alpha1.ConditionProviderFailing, sp.providerFailing())
+	sp.report(v1alpha1.ConditionHandoverStalled, sp.handoverStalled())
 
-func (sp *sitePlanner) setCondition(p *SitePlan, kind v1alpha1.ConditionType, status metav1.ConditionStatus, what *problem) {
-	message := fmt.Sprintf("%.2000s", what.message)
-	earlier := meta.FindStatusCondition(p.Status.Conditions, string(kind))
-	repeated := kind == v1alpha1.ConditionReady && what.reason == v1alpha1.ReasonHeld
-	if (earlier == nil || earlier.Reason != string(what.reason)) && !slices.Contains(routine, what.reason) && !repeated {
-		p.Events = append(p.Events, Event{Warning: true, Reason: string(what.reason), Message: message})
+	ready, summary := sp.readiness(held, status.Nodes)
+	sp.setCondition(v1alpha1.ConditionReady, ready, summary)
+	for _, kind := range problemConditions {
+		if sp.problems[kind] == nil {
+			meta.RemoveStatusCondition(&status.Conditions, string(kind))
+		} else {
+			sp.setCondition(kind, metav1.ConditionTrue, sp.problems[kind])
+		}
 	}
-	meta.SetStatusCondition(&p.Status.Conditions, metav1.Condition{
+	// Old releases are dropped only along with another change, so that an idle cluster gets no write.
+	if !equality.Semantic.DeepEqual(*status, sp.Current.Status) {
+		status.Removals.Released = sp.recentReleases()
+	}
+	sp.plan.Status = status
+}
+
+func (sp *sitePlanner) setCondition(kind v1alpha1.ConditionType, status metav1.ConditionStatus, what *problem) {
+	message := fmt.Sprintf("%.2000s", what.message)
+	earlier := meta.FindStatusCondition(sp.status.Conditions, string(kind))
+	isNew := earlier == nil || earlier.Reason != string(what.reason)
+	switch {
+	case kind == v1alpha1.ConditionRolloutFailed:
+		if isNew || earlier.Message != message {
+			sp.plan.Events = append(sp.plan.Events, Event{Warning: true, Reason: string(kind), Message: message})
+		}
+	case kind == v1alpha1.ConditionReady && what.reason == v1alpha1.ReasonHeld:
+		// BrakeEngaged sends this Event.
+	case isNew && !slices.Contains(quietReasons, what.reason):
+		sp.plan.Events = append(sp.plan.Events, Event{Warning: true, Reason: string(what.reason), Message: message})
+	}
+	meta.SetStatusCondition(&sp.status.Conditions, metav1.Condition{
 		Type: string(kind), Status: status, Reason: string(what.reason), Message: message,
 		ObservedGeneration: sp.site.Generation, LastTransitionTime: metav1.NewTime(sp.Now),
 	})
@@ -76,7 +88,7 @@ func (sp *sitePlanner) setCondition(p *SitePlan, kind v1alpha1.ConditionType, st
 
 func (sp *sitePlanner) readiness(held *problem, nodes int32) (metav1.ConditionStatus, *problem) {
 	unserved := sp.filter(func(n *NodeSummary) bool { return n.Unserved })
-	notReady := sp.snapshot.notReady(sp.site)
+	notReady := cmp.Or(sp.site.problem, sp.snapshot.daemonSetRefused(sp.Name))
 	switch {
 	case held != nil:
 		return metav1.ConditionFalse, held
@@ -128,7 +140,7 @@ func (sp *sitePlanner) imageProblem(inUse image) *problem {
 		return &problem{v1alpha1.ReasonWrongArchitecture, fmt.Sprintf(
 			"%s is for %s only, which leaves out %s: set spec.kubeProxy.image to one for every architecture", inUse.ref, inUse.arch, names(other))}
 	}
-	if failing := sp.filter(func(n *NodeSummary) bool { return n.PullFails }); len(failing) > 0 {
+	if failing := sp.filter(func(n *NodeSummary) bool { return n.Pod != nil && n.Pod.Failure == FailurePull }); len(failing) > 0 {
 		return &problem{v1alpha1.ReasonPullFailed, fmt.Sprintf(
 			"%s cannot be pulled on %s: set spec.kubeProxy.imageRepository, image or imagePullSecrets", inUse.ref, names(failing))}
 	}
@@ -144,12 +156,12 @@ func (sp *sitePlanner) providerFailing() *problem {
 		return nil
 	}
 	return &problem{v1alpha1.ReasonPodCannotStart, fmt.Sprintf(
-		"%s. Mooring starts no second proxy: mend that pod, or keep it off the node", list(failures))}
+		"%s. Mooring starts no second proxy: fix that pod, or keep it off the node", list(failures))}
 }
 
 func (sp *sitePlanner) handoverStalled() *problem {
 	nodes := sp.filter(func(n *NodeSummary) bool { return n.Reason == api.ReasonHandingOver })
-	// A new leader's timers start at zero, and must not clear what the last one saw.
+	// A new leader's timers start at zero, so a condition that is already set stays set.
 	reported := meta.IsStatusConditionTrue(sp.Current.Status.Conditions, string(v1alpha1.ConditionHandoverStalled))
 	if !slices.ContainsFunc(nodes, func(n *NodeSummary) bool { return n.HandoverStalled || reported }) {
 		return nil
@@ -158,10 +170,12 @@ func (sp *sitePlanner) handoverStalled() *problem {
 		"the proxy that should replace ours on %s is not seen working, so ours stays: read that proxy's log", names(nodes))}
 }
 
-func waitingToMove(nodes []*NodeSummary) *problem {
-	if len(nodes) == 0 {
-		return nil
+func (sp *sitePlanner) writeRefused() *problem {
+	if refusal := sp.writeError(ObjectStatus); refusal != "" {
+		return &problem{v1alpha1.ReasonStatusRefused, "no proxy is changed or removed, because the Site's status cannot be stored: " + refusal}
 	}
-	return &problem{v1alpha1.ReasonUnproven, fmt.Sprintf(
-		"until one of this Site's proxies has synced, nodes move in one at a time; still in their old Sites: %s", names(nodes))}
+	if refusal := sp.writeError(ObjectFinalizer); refusal != "" && sp.plan.AddFinalizer {
+		return &problem{v1alpha1.ReasonFinalizerRefused, fmt.Sprintf("the Site cannot get the finalizer %s: %s", api.FinalizerBrake, refusal)}
+	}
+	return nil
 }

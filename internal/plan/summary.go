@@ -2,16 +2,15 @@ package plan
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
-	"github.com/mooring-dev/mooring/api/v1alpha1"
 )
 
 const (
@@ -21,41 +20,39 @@ const (
 	startLimit = 2 * time.Minute
 )
 
-// NodeSummary is what Sites need to know of a node. It is comparable, so that a
-// change to the Node that leaves it alone costs its Site nothing.
+// NodeSummary is what a Site's plan needs to know about a node. It is comparable,
+// so a change to the Node that leaves it equal does not plan the Site again.
 type NodeSummary struct {
 	Node string
-	// Site is the one that the node counts in: that of its proxy, or else Winner.
+	// Site is the Site that the node counts in: the one whose proxy it runs, or else Winner.
 	Site string
-	// Winner is the Site that wins it, and RunnerUp the next that matches.
+	// Winner is the best Site that matches the node, and RunnerUp is the second best.
 	Winner, RunnerUp string
-	// Labelled is the value of its site label as it stands.
+	// Labelled is the stored value of the node's site label.
 	Labelled string
 
 	Reason     api.Reason
 	Disruption Disruption
-	// PendingSince is when the node first asked to leave.
-	PendingSince time.Time
-	Permission   Permission
+	Permission Permission
+	// LeavingSince is when the Disruption became DisruptionRemove.
+	LeavingSince time.Time
 
 	Arch    string
 	Offline bool
-	// OwnPodCIDR is set if the Node has a pod range, within those of its Site.
-	OwnPodCIDR bool
-	// ServiceOverlap is the result of Node.ServiceOverlap.
+	// ServiceOverlap names a network of the node that overlaps the Service range, if there is one.
 	ServiceOverlap string
 
 	// Managed is set if the node is labelled for the proxy of Site.
 	Managed bool
-	// ProxyRuns is set if that proxy's pod was running when last heard of.
-	ProxyRuns bool
-	// PodRevision is that pod's template, unless it is absent or being deleted.
-	PodRevision string
-	// Synced is set if it has programmed Services, and Revision then says which template's did, if that is known.
+	// Pod is that proxy's pod. It is nil if there is none, or if it is being deleted.
+	Pod *Pod
+	// Synced is set if that proxy has programmed Services. Revision is then the template that it runs, if that is known.
 	Synced   bool
 	Revision string
-	// PullFails is set if that proxy's image cannot be pulled.
-	PullFails bool
+	// Serving is set if the proxy has synced, and nothing shows that it is about to stop.
+	Serving bool
+	// ProxySince is when the pod, Revision or Serving last changed.
+	ProxySince time.Time
 
 	// Unserved is set on an online node of a Site that should have a proxy, and has none that is seen working.
 	Unserved bool
@@ -63,90 +60,128 @@ type NodeSummary struct {
 	Doubled      bool
 	Reachability corev1.ConditionStatus
 	Cause        api.Cause
-	// HandoverStalled is set after handoverLimit of HandingOver.
+	// HandoverStalled is set once the node has been HandingOver for handoverLimit.
 	HandoverStalled bool
 	// ProviderFailure says why the foreign pod that should serve the node does not.
 	ProviderFailure string
+
+	// facts are the current facts of a managed node, or nil.
+	facts *facts.Facts
+}
+
+// proxyState is the part of a NodeSummary whose changes restart ProxySince.
+type proxyState struct {
+	pod              types.UID
+	revision         string
+	managed, serving bool
+}
+
+// syncedWith reports whether the node's proxy has synced, and is of this revision as far as the agent can tell.
+func (n *NodeSummary) syncedWith(revision string) bool {
+	return n.Synced && (n.Revision == revision || n.Revision == "")
+}
+
+// proxyWorks reports whether restarting the proxy would lose anything. An open
+// readiness gate shows that a pod has synced, even if its agent has since gone silent.
+func (n *NodeSummary) proxyWorks() bool {
+	return n.Synced || n.Pod != nil && n.Pod.Running && n.Pod.Synced
+}
+
+// isObserved reports whether the node's facts are being kept up to date.
+func (n *NodeSummary) isObserved() bool { return !n.Offline && n.Cause != api.CauseAgentNotRunning }
+
+func (n *NodeSummary) checks() []facts.Check {
+	if n.facts == nil {
+		return nil
+	}
+	return n.facts.Checks
 }
 
 // Sites returns the Sites whose plans depend on this node.
-func (s NodeSummary) Sites() []string {
-	names := []string{s.Site, s.Winner, s.RunnerUp, s.Labelled}
+func (n *NodeSummary) Sites() []string {
+	names := []string{n.Site, n.Winner, n.RunnerUp, n.Labelled}
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
 }
 
-// DecidingSite returns the Site that rules on the node's Disruption, or "" if it makes none.
-func (s NodeSummary) DecidingSite() string {
-	switch s.Disruption {
+// DecidingSite returns the Site that decides the node's Disruption, or "" if there is none.
+func (n *NodeSummary) DecidingSite() string {
+	switch n.Disruption {
 	case DisruptionRemove:
-		return s.Site
+		return n.Site
 	case DisruptionMove:
-		return s.Winner
+		return n.Winner
 	}
 	return ""
 }
 
 func (p *NodePlan) summarize(s *situation, place placement, matched []*site, permission Permission) {
 	node, current := s.node, s.node.currentFacts()
-	st := NodeSummary{
+	summary := NodeSummary{
 		Node: node.Name, Labelled: node.Labels.Get(api.LabelSite), Reason: place.reason, Disruption: place.disruption, Permission: permission,
 		Arch: node.Arch, Offline: node.Offline, Reachability: p.Reachability.Status, Cause: p.Reachability.Cause,
 		ServiceOverlap: node.ServiceOverlap(),
 	}
 	if len(matched) > 0 {
-		st.Winner = matched[0].Name
-		st.OwnPodCIDR = within(node.PodCIDRs, matched[0].Spec.PodCIDRs)
+		summary.Winner = matched[0].Name
 	}
 	if len(matched) > 1 {
-		st.RunnerUp = matched[1].Name
+		summary.RunnerUp = matched[1].Name
 	}
-	st.Site = st.Winner
-	if st.Managed = node.Managed() && st.Labelled != ""; st.Managed {
-		st.Site = st.Labelled
-		st.readProxy(current, s.pods)
+	summary.Site = summary.Winner
+	if summary.Managed = node.Managed() && summary.Labelled != ""; summary.Managed {
+		summary.Site = summary.Labelled
+		summary.readProxy(current, s.pods, s.snapshot.ours[summary.Site])
 	}
-	st.PendingSince = since(&p.Timers.leaving, place.disruption == DisruptionRemove, s.now)
-	st.HandoverStalled = p.lasted(&p.Timers.handingOver, place.reason == api.ReasonHandingOver, handoverLimit, s.now)
+	proxy := proxyState{revision: summary.Revision, managed: summary.Managed, serving: summary.Serving}
+	if summary.Pod != nil {
+		proxy.pod = summary.Pod.UID
+	}
+	if proxy != p.Timers.proxy {
+		p.Timers.proxy, p.Timers.proxySince = proxy, s.now
+	}
+	summary.ProxySince = p.Timers.proxySince
+	summary.LeavingSince = since(&p.Timers.leaving, place.disruption == DisruptionRemove, s.now)
+	summary.HandoverStalled = p.lasted(&p.Timers.handingOver, place.reason == api.ReasonHandingOver, handoverLimit, s.now)
 
 	works := s.proxyWorks(place)
 	excused := place.reason == api.ReasonNotLinux || place.reason == api.ReasonExcluded || place.reason == api.ReasonDisabled
-	st.Unserved = st.Site != "" && !node.Offline && !excused && !works
-	st.Doubled = current != nil && len(runningProxies(current)) > 1
+	summary.Unserved = summary.Site != "" && !node.Offline && !excused && !works
+	summary.Doubled = current != nil && len(runningProxies(current)) > 1
 	if _, live := current.Foreign(facts.Live); !live && !node.Offline {
-		st.ProviderFailure = p.providerFailure(s)
+		summary.ProviderFailure = p.providerFailure(s)
 	}
-	p.Summary = st
+	p.Summary = summary
 }
 
-func (st *NodeSummary) readProxy(current *facts.Facts, pods []*Pod) {
-	var running *Pod
+// readProxy fills in the state of the managed proxy. daemonSet is the Site's, or nil.
+func (n *NodeSummary) readProxy(current *facts.Facts, pods []*Pod, daemonSet *DaemonSet) {
+	n.facts = current
 	hasPod := false
 	for _, pod := range pods {
 		if pod.Kind != PodManagedProxy {
 			continue
 		}
 		hasPod = true
-		if pod.Site == st.Site && pod.Running {
-			running = pod
+		if pod.Site == n.Site && !pod.Deleting {
+			n.Pod = pod
 		}
-		if pod.Site == st.Site && !pod.Deleting {
-			st.PodRevision = pod.Revision
-		}
-		st.PullFails = st.PullFails || pod.Site == st.Site && pod.Failure == FailurePull
 	}
-	st.ProxyRuns = running != nil
+	running := n.Pod != nil && n.Pod.Running
 
-	// Just after a move, the facts still show the last Site's proxy.
 	switch ours, live := current.Ours(facts.Live); {
 	case !live:
 	case ours.Revision != "":
-		st.Synced, st.Revision = strings.HasPrefix(ours.Revision, st.Site+"."), ours.Revision
-	case running != nil:
-		st.Synced, st.Revision = true, running.Revision
+		// Just after a move, the facts still show the last Site's proxy.
+		n.Synced, n.Revision = strings.HasPrefix(ours.Revision, n.Site+"."), ours.Revision
+	case running:
+		n.Synced, n.Revision = true, n.Pod.Revision
 	default:
-		st.Synced = !hasPod
+		n.Synced = !hasPod
 	}
+	// The garbage collector is about to delete a pod whose DaemonSet has been deleted.
+	orphaned := running && n.Pod.DaemonSet != "" && (daemonSet == nil || daemonSet.UID != n.Pod.DaemonSet)
+	n.Serving = n.Synced && (running || !hasPod) && !orphaned
 }
 
 func (p *NodePlan) providerFailure(s *situation) string {
@@ -174,12 +209,4 @@ func runningProxies(f *facts.Facts) map[facts.Proxy]bool {
 		}
 	}
 	return running
-}
-
-func within(inner []netip.Prefix, outer []v1alpha1.CIDR) bool {
-	if len(inner) == 0 {
-		return false
-	}
-	ranges, _ := v1alpha1.ParseCIDRs(outer) // none if invalid
-	return slices.ContainsFunc(ranges, inner[0].Overlaps)
 }

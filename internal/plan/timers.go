@@ -15,6 +15,9 @@ type Timers struct {
 	handingOver    time.Time
 	leaving        time.Time
 	agentGone      time.Time
+	// proxy is the state of the managed proxy, and proxySince is when that last changed.
+	proxy      proxyState
+	proxySince time.Time
 }
 
 // since starts a timer when its condition begins to hold, and clears it when that ends.
@@ -25,6 +28,14 @@ func since(timer *time.Time, holds bool, now time.Time) time.Time {
 		*timer = now
 	}
 	return *timer
+}
+
+// passed reports whether a deadline has passed; a zero one never does. It lowers *recheckAt to a deadline that is still ahead.
+func passed(deadline, now time.Time, recheckAt *time.Time) bool {
+	if deadline.After(now) && (recheckAt.IsZero() || deadline.Before(*recheckAt)) {
+		*recheckAt = deadline
+	}
+	return !deadline.IsZero() && !deadline.After(now)
 }
 
 // takeover returns when to stop waiting for a foreign proxy that went away, or zero.

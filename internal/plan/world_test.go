@@ -46,6 +46,9 @@ type world struct {
 	sitePlans  map[string]plan.SitePlan
 	events     []plan.Event
 	pullChecks []*plan.Pod
+	// mutateDaemonSet, if set, is an admission webhook.
+	mutateDaemonSet func(*appsv1.DaemonSet)
+	lastID          int
 
 	leader
 }
@@ -67,7 +70,8 @@ func newWorld(t *testing.T) *world {
 		nodes:     map[string]*corev1.Node{},
 		nodePlans: map[string]plan.NodePlan{}, sitePlans: map[string]plan.SitePlan{},
 		Cluster: plan.Cluster{
-			Namespace: namespace, ServerVersion: version.MustParseGeneric("v1.34.3-eks-1234"),
+			WriteErrors: map[plan.SiteWrite]string{},
+			Namespace:   namespace, ServerVersion: version.MustParseGeneric("v1.34.3-eks-1234"),
 			Addresses: plan.Addresses{Own: "https://api.example:443", ClusterIPs: []netip.Addr{netip.MustParseAddr("10.96.0.1")}},
 		},
 	}
@@ -149,8 +153,10 @@ func (w *world) foreign(name, podSpec string) {
 }
 
 func (w *world) daemonSet(site string) *appsv1.DaemonSet {
-	if ds := plan.Resolve(w.Cluster).DaemonSet(site); ds != nil {
-		return ds.Stored
+	for _, ds := range w.DaemonSets {
+		if ds.Site == site {
+			return ds.Stored
+		}
 	}
 	return nil
 }
@@ -223,12 +229,15 @@ func (w *world) inform() {
 		}
 	}
 
-	cluster := fmt.Sprintf("%v %v %v %v %v %p", w.Settings, w.Config.Paused, w.Addresses, w.Cilium, w.DaemonSetErrors, w.Config.Data) + w.Published.Encode()
+	cluster := fmt.Sprintf("%v %v %v %v %v %p", w.Settings, w.Config.Paused, w.Addresses, w.Cilium, w.WriteErrors, w.Config.Data) + w.Published.Encode()
 	for _, ds := range w.DaemonSets {
-		cluster += fmt.Sprintf(" %p", ds)
+		cluster += fmt.Sprint(" ", ds, ds.UID, ds.Image)
+		if ds.Stored != nil {
+			cluster += fmt.Sprint(ds.Stored.Generation)
+		}
 	}
 	for _, site := range w.Sites {
-		cluster += fmt.Sprint(site.UID, site.Generation, site.DeletionTimestamp, site.Annotations)
+		cluster += fmt.Sprint(site.UID, site.Generation, site.DeletionTimestamp, site.Annotations, site.Status.Rollout.Failed == nil)
 	}
 	if first := w.seenCluster == ""; cluster != w.seenCluster {
 		w.seenCluster = cluster
@@ -298,22 +307,10 @@ func (w *world) applyPatch(node *corev1.Node, p plan.NodePlan) {
 	w.events = append(w.events, p.Events...)
 }
 
+// applySite makes the writes of a Site's plan, in the coordinator's order.
 func (w *world) applySite(in plan.SiteInput, p plan.SitePlan) (writes int) {
-	stored, want := w.daemonSet(in.Name), p.DaemonSet
-	if _, refused := w.DaemonSetErrors[in.Name]; refused || want != nil && stored != nil && !plan.Differs(stored, want) {
-		want = nil
-	}
-	if want != nil || p.DeleteDaemonSet != nil {
-		w.DaemonSets = slices.DeleteFunc(w.DaemonSets, func(ds *plan.DaemonSet) bool { return ds.Site == in.Name })
-		writes++
-	}
-	if want != nil {
-		w.DaemonSets = append(w.DaemonSets, plan.DaemonSetFrom(want, namespace))
-	}
-	w.pullChecks = slices.DeleteFunc(slices.Clone(w.pullChecks), func(pod *plan.Pod) bool { return slices.Contains(p.DeletePods, w.seenPods[pod]) })
-	if p.CreatePullCheck != nil {
-		w.pullChecks = append(w.pullChecks, plan.PodFrom(p.CreatePullCheck, namespace))
-		writes++
+	refused := func(object plan.Object) bool {
+		return w.WriteErrors[plan.SiteWrite{Site: in.Name, Object: object}] != ""
 	}
 	switch site := in.Current; {
 	case p.RemoveFinalizer:
@@ -322,12 +319,70 @@ func (w *world) applySite(in plan.SiteInput, p plan.SitePlan) (writes int) {
 	case p.AddFinalizer:
 		site.Finalizers = append(site.Finalizers, api.FinalizerBrake)
 		writes++
-	case p.Status != nil && !equalJSON(site.Status, *p.Status):
-		site.Status, site.ResourceVersion = *p.Status, strconv.Itoa(len(site.ResourceVersion))+site.ResourceVersion
+	case p.Status != nil && !equalJSON(site.Status, *p.Status) && !refused(plan.ObjectStatus):
+		site.Status, site.ResourceVersion = *p.Status, w.nextID()
 		w.events = append(w.events, p.Events...)
 		writes++
 	}
+
+	if p.DeleteDaemonSet != nil {
+		w.deleteDaemonSet(in.Name)
+		writes++
+	}
+	if p.DaemonSet != nil && !refused(plan.ObjectDaemonSet) && w.applyDaemonSet(in.Name, p.DaemonSet) {
+		writes++
+	}
+	w.pullChecks = slices.DeleteFunc(slices.Clone(w.pullChecks), func(pod *plan.Pod) bool { return slices.Contains(p.DeletePullChecks, w.seenPods[pod]) })
+	if p.CreatePullCheck != nil && !refused(plan.ObjectPullCheck) {
+		pod := plan.PodFrom(p.CreatePullCheck, namespace)
+		pod.Created = w.now
+		w.pullChecks = append(w.pullChecks, pod)
+		writes++
+	}
+	for _, pod := range w.pods {
+		if slices.Contains(p.RestartProxies, w.seenPods[pod]) && !refused(plan.ObjectProxyPod) {
+			pod.Deleting, pod.Running = true, false
+			writes++
+		}
+	}
 	return writes
+}
+
+func (w *world) applyDaemonSet(site string, want *appsv1.DaemonSet) (wrote bool) {
+	next := want.DeepCopy()
+	next.UID = types.UID(w.nextID())
+	if stored := w.daemonSet(site); stored != nil {
+		if next = plan.Converge(stored, want); !plan.Differs(stored, next) {
+			return false
+		}
+	}
+	next.Generation++
+	plan.MarkApplied(next, want, next.Generation)
+	if w.mutateDaemonSet != nil {
+		w.mutateDaemonSet(next)
+	}
+	w.storeDaemonSet(site, next)
+	return true
+}
+
+func (w *world) storeDaemonSet(site string, ds *appsv1.DaemonSet) {
+	w.deleteDaemonSet(site)
+	w.DaemonSets = append(w.DaemonSets, plan.DaemonSetFrom(ds, namespace))
+}
+
+func (w *world) deleteDaemonSet(site string) {
+	w.DaemonSets = slices.DeleteFunc(slices.Clone(w.DaemonSets), func(ds *plan.DaemonSet) bool { return ds.Site == site })
+}
+
+// refuse makes one of a Site's writes fail with this message, or with "" succeed again.
+func (w *world) refuse(site string, object plan.Object, message string) {
+	w.WriteErrors = maps.Clone(w.WriteErrors)
+	w.WriteErrors[plan.SiteWrite{Site: site, Object: object}] = message
+}
+
+func (w *world) nextID() string {
+	w.lastID++
+	return strconv.Itoa(w.lastID)
 }
 
 func equalJSON[T any](a, b T) bool {

@@ -5,7 +5,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/plan"
 	"github.com/mooring-dev/mooring/internal/plan/tracker"
 )
@@ -13,8 +16,6 @@ import (
 const (
 	// maxRounds is twice the longest chain of changes: a pull check, a new DaemonSet, a move, and deleting the old DaemonSet.
 	maxRounds = 10
-	// afterSettling is added to the time at which Sites are planned, so that the brake's short wait is over.
-	afterSettling = time.Minute
 )
 
 // model is a copy of the cluster in memory, to which the plan is applied until nothing
@@ -28,9 +29,10 @@ type model struct {
 
 // round is one pass over the cluster. Its node plans are in the order of the nodes.
 type round struct {
-	snapshot *plan.Snapshot
-	nodes    []plan.NodePlan
-	sites    map[string]plan.SitePlan
+	snapshot      *plan.Snapshot
+	nodes         []plan.NodePlan
+	sites         map[string]plan.SitePlan
+	skippedTrials bool
 }
 
 type stoppedClock time.Time
@@ -58,23 +60,25 @@ func newModel(cluster plan.Cluster, nodes []*plan.Node, pods []*plan.Pod, now ti
 
 // run returns the round that saw the cluster as it is, and the round that found nothing left to do.
 func (m *model) run() (first, last round) {
-	first = m.plan()
+	first = m.plan(false)
 	last = first
 	for range maxRounds {
 		if !m.applySites(last) && !m.applyNodes(last) {
 			break
 		}
-		last = m.plan()
+		last = m.plan(true)
 	}
 	return first, last
 }
 
-func (m *model) plan() round {
-	r := round{snapshot: plan.Resolve(m.cluster), sites: map[string]plan.SitePlan{}}
+// plan runs one round. The first shows the trials that are under way, and the others assume that they pass.
+func (m *model) plan(skipTrials bool) round {
+	r := round{snapshot: plan.Resolve(m.cluster), sites: map[string]plan.SitePlan{}, skippedTrials: skipTrials}
 	m.tracker.SetSnapshot(r.snapshot)
 	for _, name := range m.tracker.SiteNames() {
 		_, in := m.tracker.SiteInput(name)
-		in.Current, in.Now = m.site(name), in.Now.Add(afterSettling)
+		in.Current, in.Now = m.site(name), in.Now.Add(plan.SettleTime) // the brake's short wait is over
+		in.SkipTrial = skipTrials
 		p := r.snapshot.PlanSite(in)
 		for _, n := range in.Nodes {
 			if n.Disruption == plan.DisruptionMove {
@@ -98,13 +102,17 @@ func (m *model) site(name string) *plan.Site {
 	return nil
 }
 
-// applySites reports whether it changed an input of the Snapshot.
+// applySites reports whether it changed an input of the next round.
 func (m *model) applySites(last round) (changed bool) {
 	for name, p := range last.sites {
 		if p.Status != nil {
-			m.site(name).Status = *p.Status // an engaged brake stays engaged
+			// The next round acts on what this one has recorded, and ends any trial.
+			status := &m.site(name).Status
+			changed = changed || !equality.Semantic.DeepEqual(status.Removals, p.Status.Removals) ||
+				!last.skippedTrials && meta.IsStatusConditionTrue(p.Status.Conditions, string(v1alpha1.ConditionRollingOut))
+			*status = *p.Status
 		}
-		for _, pod := range p.DeletePods {
+		for _, pod := range p.DeletePullChecks {
 			m.tracker.SetPod(pod, nil)
 		}
 		if pod := p.CreatePullCheck; pod != nil {
@@ -113,7 +121,7 @@ func (m *model) applySites(last round) (changed bool) {
 			changed = true
 		}
 		stored := last.snapshot.DaemonSet(name)
-		_, refused := m.cluster.DaemonSetErrors[name]
+		refused := m.cluster.WriteErrors[daemonSetOf(name)] != ""
 		write := p.DaemonSet != nil && !refused && (stored == nil || needsUpdate(stored.Stored, p.DaemonSet))
 		if write || p.DeleteDaemonSet != nil {
 			changed = true

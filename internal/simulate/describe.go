@@ -113,13 +113,19 @@ func statusOf(p plan.SitePlan) v1alpha1.SiteStatus {
 	if p.Status == nil {
 		return v1alpha1.SiteStatus{}
 	}
-	return *p.Status
+	return withoutRecords(*p.Status)
+}
+
+// withoutRecords drops the coordinator's own records, which are long and hold the proxies' environment.
+func withoutRecords(status v1alpha1.SiteStatus) v1alpha1.SiteStatus {
+	status.Removals, status.Rollout = v1alpha1.Removals{}, v1alpha1.Rollout{}
+	return status
 }
 
 // needsUpdate ignores fields that a webhook has added. The coordinator uses a
 // dry-run update instead, which a user with read-only access cannot make.
 func needsUpdate(stored, want *appsv1.DaemonSet) bool {
-	return !equality.Semantic.DeepDerivative(want.Spec, stored.Spec)
+	return !equality.Semantic.DeepDerivative(plan.Converge(stored, want).Spec.Template, stored.Spec.Template)
 }
 
 func compareDaemonSets(before, after *plan.DaemonSet, addressBefore, addressAfter string) DaemonSet {

@@ -13,7 +13,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -157,18 +156,15 @@ func (s *simulation) useConfig(proposal Proposal) {
 // useSites applies the proposal as kubectl apply would.
 func (s *simulation) useSites(proposal Proposal) {
 	sites := map[string]*plan.Site{}
-	s.siteResults, s.input.DaemonSetErrors = map[string]Site{}, map[string]string{}
+	s.siteResults, s.input.WriteErrors = map[string]Site{}, map[plan.SiteWrite]string{}
 	for _, stored := range s.input.Sites {
 		site, paused := stored.Unpaused()
-		result := Site{Name: site.Name, Stored: &stored.Site, Paused: paused, Status: stored.Status}
+		result := Site{Name: site.Name, Stored: &stored.Site, Paused: paused, Status: withoutRecords(stored.Status)}
 		proposed := slices.ContainsFunc(proposal.Sites, func(p v1alpha1.Site) bool { return p.Name == site.Name })
 		if proposal.Prune && !proposed && site.DeletionTimestamp == nil {
 			site.DeletionTimestamp, result.Action = &metav1.Time{Time: s.now}, Delete
 		}
-		ready := meta.FindStatusCondition(site.Status.Conditions, string(v1alpha1.ConditionReady))
-		if ready != nil && ready.Reason == string(v1alpha1.ReasonDaemonSetRefused) && ready.ObservedGeneration == site.Generation {
-			s.input.DaemonSetErrors[site.Name] = ready.Message
-		}
+		s.input.WriteErrors[daemonSetOf(site.Name)] = site.DaemonSetError()
 		sites[site.Name], s.siteResults[site.Name] = site, result
 	}
 	for _, p := range proposal.Sites {
@@ -180,10 +176,14 @@ func (s *simulation) useSites(proposal Proposal) {
 			sites[p.Name], result = proposed, Site{Name: p.Name, Action: Create}
 		case !equality.Semantic.DeepEqual(site.Spec, p.Spec) || site.Unreadable != nil:
 			site.Spec, site.Unreadable, result.Action = p.Spec, nil, Update
-			delete(s.input.DaemonSetErrors, p.Name)
+			delete(s.input.WriteErrors, daemonSetOf(p.Name))
 		}
 		result.Paused = result.Paused || paused
 		s.siteResults[p.Name] = result
 	}
 	s.input.Sites = slices.Collect(maps.Values(sites))
+}
+
+func daemonSetOf(site string) plan.SiteWrite {
+	return plan.SiteWrite{Site: site, Object: plan.ObjectDaemonSet}
 }

@@ -1,5 +1,5 @@
-// Package tracker keeps every node planned against one Snapshot, so that a Site is
-// always judged on all of its nodes, and a Node's change costs one Node's work.
+// Package tracker keeps every node planned against one Snapshot, so that a Site's plan
+// always sees all of its nodes, and a change to one Node plans only that Node again.
 // It does no I/O: it tells its Listener what needs writing.
 package tracker
 
@@ -13,11 +13,11 @@ import (
 	"github.com/mooring-dev/mooring/internal/plan"
 )
 
-// Listener hears what there is to do. It must not call back into the Tracker.
+// Listener is told which nodes and Sites need work. It must not call back into the Tracker.
 type Listener interface {
-	// NodePlanned follows each change to what a node's plan depends on.
+	// NodePlanned is called after each change to an input of the node's plan.
 	NodePlanned(node *plan.Node, p *plan.NodePlan)
-	// SiteChanged follows each change to what a Site's plan depends on.
+	// SiteChanged is called after each change to an input of the Site's plan.
 	SiteChanged(name string)
 }
 
@@ -61,7 +61,7 @@ func (t *Tracker) Start(listener Listener) {
 	t.planAll()
 }
 
-// SetSnapshot plans every node again. Permissions were for the old Snapshot, and lapse.
+// SetSnapshot plans every node again. It drops all permissions, because they were decided for the old Snapshot.
 func (t *Tracker) SetSnapshot(snapshot *plan.Snapshot) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -109,7 +109,7 @@ func (t *Tracker) SetNode(old, node *plan.Node) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if old != nil && (node == nil || node.UID != old.UID) {
-		t.file(t.nodes[old.Name], nil)
+		t.index(t.nodes[old.Name], nil)
 		delete(t.nodes, old.Name)
 	}
 	if node == nil {
@@ -125,7 +125,7 @@ func (t *Tracker) SetNode(old, node *plan.Node) {
 	t.update(e)
 }
 
-// SetPod records a change. Either value may be nil; old is the very pointer that was given earlier.
+// SetPod records a change. Either value may be nil; old must be the same pointer that was passed earlier.
 func (t *Tracker) SetPod(old, pod *plan.Pod) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -178,7 +178,7 @@ func (t *Tracker) Recheck(name string) {
 	}
 }
 
-// Wrote records that this version of a Node is history, so that nobody tries to patch it again.
+// Wrote records that this version of a Node has been replaced, so that it is not patched again.
 func (t *Tracker) Wrote(node *plan.Node) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -197,18 +197,18 @@ func (t *Tracker) plan(e *entry) plan.NodePlan {
 	input := plan.NodeInput{Node: e.node, Pods: t.pods[e.node.Name], Timers: e.timers, Permission: e.permission, Now: t.clock.Now()}
 	p := t.snapshot.PlanNode(input)
 	if e.permission != 0 && (p.Summary.Disruption != e.summary.Disruption || p.Summary.DecidingSite() != e.summary.DecidingSite()) {
-		e.permission, input.Permission = 0, 0 // it answered another question
+		e.permission, input.Permission = 0, 0 // the permission was for a different disruption
 		p = t.snapshot.PlanNode(input)
 	}
 	e.timers = p.Timers
 	if e.summary == nil || *e.summary != p.Summary {
-		t.file(e, new(p.Summary))
+		t.index(e, new(p.Summary))
 	}
 	return p
 }
 
-// file moves an entry to the Sites of its new summary, and tells both old and new.
-func (t *Tracker) file(e *entry, summary *plan.NodeSummary) {
+// index files an entry under the Sites of its new summary, and reports both its old and its new Sites as changed.
+func (t *Tracker) index(e *entry, summary *plan.NodeSummary) {
 	if e.summary != nil {
 		for _, name := range e.summary.Sites() {
 			if delete(t.sites[name], e); len(t.sites[name]) == 0 {
@@ -228,7 +228,7 @@ func (t *Tracker) file(e *entry, summary *plan.NodeSummary) {
 	}
 }
 
-// SiteInput returns the Snapshot, with a Site's nodes as they stand in it.
+// SiteInput returns the Snapshot, and the summaries of the Site's nodes as planned against it.
 func (t *Tracker) SiteInput(site string) (*plan.Snapshot, plan.SiteInput) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -239,26 +239,26 @@ func (t *Tracker) SiteInput(site string) (*plan.Snapshot, plan.SiteInput) {
 	return t.snapshot, input
 }
 
-// Rule hands a Site's permissions to the nodes that it judged, unless the Snapshot or the disruption has changed since.
-func (t *Tracker) Permit(snapshot *plan.Snapshot, judged plan.SiteInput, permissions map[string]plan.Permission) {
+// Permit applies a Site's permissions to the nodes in its input, unless the Snapshot or a node's disruption has changed since.
+func (t *Tracker) Permit(snapshot *plan.Snapshot, in plan.SiteInput, permissions map[string]plan.Permission) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if snapshot != t.snapshot {
 		return
 	}
-	for _, asked := range judged.Nodes {
-		e := t.nodes[asked.Node]
-		if e == nil || asked.DecidingSite() != judged.Name || e.summary.DecidingSite() != judged.Name || e.summary.Disruption != asked.Disruption {
+	for _, seen := range in.Nodes {
+		e := t.nodes[seen.Node]
+		if e == nil || seen.DecidingSite() != in.Name || e.summary.DecidingSite() != in.Name || e.summary.Disruption != seen.Disruption {
 			continue
 		}
-		if permission := permissions[asked.Node]; permission != e.permission {
+		if permission := permissions[seen.Node]; permission != e.permission {
 			e.permission = permission
 			t.update(e)
 		}
 	}
 }
 
-// Summaries returns those of all nodes. Before Start there are none.
+// Summaries returns the summary of every node. Before Start there are none.
 func (t *Tracker) Summaries() []*plan.NodeSummary {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -1,0 +1,170 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/api/v1alpha1"
+)
+
+const (
+	// syncTimeout is how long a restarted proxy has to program Services.
+	syncTimeout = 2 * time.Minute
+	// soakTime is how long it must then keep working. The agent confirms a failing check within that time.
+	soakTime = 20 * time.Second
+	// failureGrace is how long a failing pod or check is put down to the restart itself.
+	failureGrace = 30 * time.Second
+)
+
+// startStep records that the node's proxy is about to restart, with the checks that must pass again afterwards.
+func (sp *sitePlanner) startStep(n *NodeSummary) {
+	step := sp.status.Rollout.Step
+	step.Node, step.StartTime, step.Checks = n.Node, metav1.NewTime(sp.Now).Rfc3339Copy(), nil
+	for _, check := range n.checks() {
+		if check.Cause == api.CauseReachable {
+			step.Checks = append(step.Checks, checkName(check))
+		}
+	}
+}
+
+// watchStep returns why the restart of the step's node has failed, or nil.
+// It clears the step's node once the proxy there has proved itself, or the node has left the Site.
+func (sp *sitePlanner) watchStep() *problem {
+	step, n := sp.status.Rollout.Step, sp.stepNode()
+	if n == nil {
+		*step = v1alpha1.RolloutStep{Revision: step.Revision, Proven: step.Proven}
+		return nil
+	}
+	restarted := n.Pod != nil && !sp.hasOutdatedPod(n, step.Revision)
+	if !n.Offline && n.Serving && n.syncedWith(step.Revision) && (restarted || n.Pod == nil) {
+		broken := n.brokenCheck(step.Checks)
+		switch {
+		case broken == "" && sp.passed(n.ProxySince.Add(soakTime)):
+			*step = v1alpha1.RolloutStep{Revision: step.Revision, Proven: true}
+		case broken != "" && sp.passed(n.ProxySince.Add(failureGrace)):
+			return &problem{v1alpha1.ReasonClusterIPsFail, "a ClusterIP stopped working: " + broken}
+		}
+		return nil
+	}
+
+	timeout := syncTimeout
+	if step.Proven && restarted && n.Pod.Phase == corev1.PodPending {
+		timeout = pullTimeout // only the first node has pulled the image in advance
+	}
+	switch refusal := sp.writeError(ObjectProxyPod); {
+	case restarted && n.Pod.Failure != "" && sp.passed(step.StartTime.Add(failureGrace)):
+		return &problem{v1alpha1.ReasonPodCannotStart, fmt.Sprintf("the proxy %s", n.Pod.Failure)}
+	case !sp.passed(step.StartTime.Add(timeout)):
+		return nil
+	case n.Offline:
+		return &problem{v1alpha1.ReasonNodeOffline, "the kubelet stopped reporting before the proxy had proved itself"}
+	case refusal != "":
+		return &problem{v1alpha1.ReasonPodCannotStart, "the old pod could not be deleted: " + refusal}
+	case !restarted:
+		return &problem{v1alpha1.ReasonPodCannotStart, "the DaemonSet created no new pod (its Events say why)"}
+	}
+	return &problem{v1alpha1.ReasonNotSynced, fmt.Sprintf("the proxy did not sync within %.0f minutes", timeout.Minutes())}
+}
+
+// catchUp restarts, one at a time, the working proxies that do not run the last good template.
+// Those are the ones that took a change that was rolled back, or were offline during a rollout.
+func (sp *sitePlanner) catchUp(revision string) {
+	rollout := &sp.status.Rollout
+	if rollout.Step == nil {
+		rollout.Step = &v1alpha1.RolloutStep{Revision: revision}
+	}
+	step := rollout.Step
+	if step.Revision != revision {
+		// The node that was trying another template goes back first.
+		step.Revision, step.StartTime = revision, metav1.NewTime(sp.Now).Rfc3339Copy()
+	}
+	step.Proven = true
+
+	// There is no better template to return to, so a failure only stops further restarts.
+	if failure, n := sp.watchStep(), sp.stepNode(); failure != nil {
+		if !n.isObserved() && sp.passed(step.StartTime.Add(brakeWindow)) {
+			step.Node = "" // a node that may never report again must not block the others for ever
+		} else {
+			sp.report(v1alpha1.ConditionRollingOut, &problem{v1alpha1.ReasonStalled, fmt.Sprintf(
+				"no more proxies are restarted, because on node %s %s. kubectl mooring explain %[1]s says more", n.Node, failure.message)})
+		}
+	}
+	if step.Node == "" {
+		remaining := where(sp.trialOrder(), func(n *NodeSummary) bool { return sp.needsRestart(n, revision) })
+		if len(remaining) == 0 || sp.anyStarting() || sp.failsWhereTried(revision) {
+			rollout.Step = nil
+			return
+		}
+		sp.startStep(remaining[0])
+	}
+	sp.report(v1alpha1.ConditionRollingOut, &problem{v1alpha1.ReasonRestarting, "restarting outdated proxies, one node at a time"})
+}
+
+// planRestarts picks the pods to delete: that of the step's node, and once the revision is proven, all that do not work anyway.
+func (sp *sitePlanner) planRestarts(revision string) {
+	if sp.daemonSet.revision() != revision {
+		return // the DaemonSet would only create the old pods again
+	}
+	step, stored := sp.status.Rollout.Step, sp.Current.Status.Rollout.Step
+	recorded := step != nil && stored != nil && stored.Node == step.Node && stored.Revision == revision
+	proven := !sp.onTrial || step != nil && step.Proven
+	for _, n := range sp.managed {
+		if !n.Offline && sp.hasOutdatedPod(n, revision) && (recorded && n.Node == step.Node || proven && !n.proxyWorks()) {
+			sp.plan.RestartProxies = append(sp.plan.RestartProxies, n.Pod)
+		}
+	}
+}
+
+func (sp *sitePlanner) stepNode() *NodeSummary {
+	if i := slices.IndexFunc(sp.managed, func(n *NodeSummary) bool { return n.Node == sp.status.Rollout.Step.Node }); i >= 0 {
+		return sp.managed[i]
+	}
+	return nil
+}
+
+// hasOutdatedPod reports whether the node's pod is from another revision, or older than the last kubectl rollout restart.
+func (sp *sitePlanner) hasOutdatedPod(n *NodeSummary, revision string) bool {
+	restartedAt := sp.daemonSet.templateAnnotation(annotationRestartedAt)
+	return n.Pod != nil && (n.Pod.Revision != revision || restartedAt != "" && n.Pod.RestartedAt != restartedAt)
+}
+
+func (sp *sitePlanner) needsRestart(n *NodeSummary, revision string) bool {
+	return n.proxyWorks() && sp.hasOutdatedPod(n, revision)
+}
+
+// anyStarting reports whether a proxy has just stopped or started. No other is restarted meanwhile.
+func (sp *sitePlanner) anyStarting() bool {
+	return slices.ContainsFunc(sp.managed, func(n *NodeSummary) bool {
+		return !n.Offline && !n.Serving && (n.Pod == nil || n.Pod.Failure == "") && !sp.passed(n.ProxySince.Add(syncTimeout))
+	})
+}
+
+// failsWhereTried reports whether some nodes run the revision, and it has synced on none of them.
+func (sp *sitePlanner) failsWhereTried(revision string) bool {
+	tried := where(sp.managed, func(n *NodeSummary) bool { return n.Pod != nil && n.Pod.Revision == revision })
+	return len(tried) > 0 && !slices.ContainsFunc(tried, func(n *NodeSummary) bool { return n.syncedWith(revision) })
+}
+
+// brokenCheck describes the first of the named checks that now fails, or returns "".
+func (n *NodeSummary) brokenCheck(names []string) string {
+	if len(names) > 0 && len(n.checks()) == 0 {
+		return "the agent reports no checks"
+	}
+	for _, check := range n.checks() {
+		// A Service that has lost its endpoints fails on every node, whatever the proxy does.
+		if slices.Contains(names, checkName(check)) && check.Cause != api.CauseReachable && check.Cause != api.CauseNoEndpoints {
+			return printable(fmt.Sprintf("%s at %s fails with %s", check.Service, check.Address, check.Cause))
+		}
+	}
+	return ""
+}
+
+func checkName(check facts.Check) string {
+	return printable(check.Service + " " + string(check.Family))
+}
