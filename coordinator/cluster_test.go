@@ -274,6 +274,6 @@ func (c *cluster) settle() apiserver.Mark {
 func providerProxy(ns, name, image string) string {
 	return fmt.Sprintf(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: %s, name: %s}, spec: {
 		selector: {matchLabels: {app: %[2]s}},
-		template: {metadata: {labels: {app: %[2]s}}, spec: {nodeSelector: {theirs: %[2]s}, containers: [{name: c, image: %[3]q, command: [kube-proxy]}]}}}}`,
+		template: {metadata: {labels: {app: %[2]s}}, spec: {hostNetwork: true, nodeSelector: {theirs: %[2]s}, containers: [{name: c, image: %[3]q, command: [kube-proxy]}]}}}}`,
 		ns, name, image)
 }

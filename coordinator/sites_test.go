@@ -176,7 +176,7 @@ func TestOtherProxiesAreFoundInAnyNamespace(t *testing.T) {
 	c.apply(providerProxy("default", "clone", "any/image"))
 	clone, err := c.Client.AppsV1().DaemonSets("default").Get(t.Context(), "clone", metav1.GetOptions{})
 	expect.Must(t, err)
-	const runs = `containers: [{name: c, image: any/image, command: [kube-proxy]}]`
+	const runs = `hostNetwork: true, containers: [{name: c, image: any/image, command: [kube-proxy]}]`
 	c.apply(fmt.Sprintf(`
 {apiVersion: v1, kind: Pod, spec: {nodeName: lingering, %[1]s}, metadata: {namespace: default, name: lingering, labels: {app: clone},
 	ownerReferences: [{apiVersion: apps/v1, kind: DaemonSet, name: clone, uid: %[2]s, controller: true}]}}
@@ -185,7 +185,8 @@ func TestOtherProxiesAreFoundInAnyNamespace(t *testing.T) {
 	annotations: {kubernetes.io/config.mirror: x}}}
 ---
 {apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: default, name: cilium}, spec: {selector: {matchLabels: {app: cilium}},
-	template: {metadata: {labels: {app: cilium}}, spec: {nodeSelector: {cni: cilium}, containers: [{name: c, image: any/image, command: [cilium-agent]}]}}}}
+	template: {metadata: {labels: {app: cilium}}, spec: {hostNetwork: true, nodeSelector: {cni: cilium},
+		containers: [{name: c, image: any/image, command: [cilium-agent, --k8s-api-server-urls=https://api.example]}]}}}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {namespace: default, name: cilium-config}, data: {kube-proxy-replacement: "true"}}
 ---
@@ -205,11 +206,17 @@ func TestOtherProxiesAreFoundInAnyNamespace(t *testing.T) {
 		"cilium":     {"cni=cilium", api.ReasonReplaced},
 		"unmigrated": {"cni=cilium,migrated=no", api.ReasonManaged},
 	}
+	c.addNode("early", "where=a,theirs=clone")
+	c.lead()
+	c.awaitProxy("early", "a", api.ReasonManaged, true) // outside kube-system, a DaemonSet counts once it has a pod
+	for _, name := range []string{"cilium", "clone"} {
+		_, err = c.Client.AppsV1().DaemonSets("default").Patch(t.Context(), name, types.MergePatchType,
+			[]byte(`{"status":{"currentNumberScheduled":1}}`), metav1.PatchOptions{}, "status")
+		expect.Must(t, err)
+	}
+	c.awaitProxy("early", "a", api.ReasonHandingOver, true)
 	for name, node := range want {
 		c.addNode(name, "where=a,"+node.labels)
-	}
-	c.lead()
-	for name, node := range want {
 		c.awaitProxy(name, "a", node.reason, node.reason == api.ReasonManaged)
 	}
 

@@ -53,6 +53,7 @@ spec:
   template:
     metadata: {labels: {component: kube-proxy}}
     spec:
+      hostNetwork: true
       nodeSelector: {where: cloud}
       containers: [{name: kube-proxy, command: [kube-proxy], image: "provider.example/kube-proxy:` + c.Version + `"}]
 `)

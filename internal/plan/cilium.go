@@ -3,13 +3,17 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/mooring-dev/mooring/api/facts"
 )
 
 // CiliumSetting is the key, in cilium-config and in a CiliumNodeConfig, that makes Cilium serve Services.
@@ -41,10 +45,35 @@ func CiliumFrom(u *unstructured.Unstructured) (Cilium, bool) {
 	return Cilium{u.GetNamespace(), u.GetName(), selector, value}, set && err == nil
 }
 
+var ciliumAddressFlag = regexp.MustCompile(`--k8s-(api-server(-urls)?|kubeconfig-path)(=\S|\s|$)`)
+
+// setsAPIAddress reports whether a container of Cilium's is told where the API server is. An address in
+// cilium-config does not count, because Cilium's init container reads that ConfigMap from the API server.
+func setsAPIAddress(c corev1.Container) bool {
+	return slices.ContainsFunc(slices.Concat(c.Command, c.Args), ciliumAddressFlag.MatchString) ||
+		slices.ContainsFunc(c.Env, func(e corev1.EnvVar) bool {
+			return e.Name == "KUBERNETES_SERVICE_HOST" && (e.Value != "" || e.ValueFrom != nil)
+		})
+}
+
+// withCompetingProxies returns the node with only those proxies in its facts that compete with a kube-proxy. A Cilium
+// with no API address does not: however well it serves now, it needs a kube-proxy to start after a reboot.
+func (snap *Snapshot) withCompetingProxies(node *Node, nodeLabels labels.Set) *Node {
+	isCilium := func(p facts.Proxy) bool { return p.Name == facts.Cilium }
+	if node.facts == nil || !slices.ContainsFunc(node.facts.Proxies, isCilium) ||
+		!slices.ContainsFunc(snap.DaemonSets, func(ds *DaemonSet) bool { return ds.needsProxy && ds.wouldRun(node, nodeLabels) }) {
+		return node
+	}
+	without := *node
+	without.facts = new(*node.facts)
+	without.facts.Proxies = slices.DeleteFunc(slices.Clone(node.facts.Proxies), isCilium)
+	return &without
+}
+
 // replacement names the setting that makes Cilium replace kube-proxy on this node, or returns "".
 func (snap *Snapshot) replacement(node *Node, nodeLabels labels.Set) string {
 	for _, ds := range snap.DaemonSets {
-		if ds.Runs != ProgramCilium || ds.Site != "" || !ds.wouldRun(node, nodeLabels) {
+		if ds.Runs != ProgramCilium || ds.Site != "" || ds.needsProxy || !ds.wouldRun(node, nodeLabels) {
 			continue
 		}
 		settings := slices.DeleteFunc(slices.Clone(snap.Cilium), func(c Cilium) bool {

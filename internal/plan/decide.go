@@ -60,6 +60,8 @@ var Table = []Row{
 type situation struct {
 	snapshot *Snapshot
 	node     *Node
+	// competing is node without the proxies that may run beside a kube-proxy.
+	competing *Node
 	// labels are the node's labels after this plan, because other DaemonSets will select on those.
 	labels labels.Set
 	pods   []*Pod
@@ -95,7 +97,7 @@ func (s *situation) excluded() string {
 }
 
 func (s *situation) foreignProxy() string {
-	proxy, live := s.node.currentFacts().Foreign(facts.Live)
+	proxy, live := s.competing.currentFacts().Foreign(facts.Live)
 	if !live || s.node.Override == api.OverrideForce {
 		return ""
 	}

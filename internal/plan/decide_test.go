@@ -1,9 +1,12 @@
 package plan_test
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -16,6 +19,7 @@ import (
 const (
 	byRange   = `{nodeCIDRs: [10.20.0.0/16]}`
 	kubeProxy = `containers: [{command: [kube-proxy], image: "provider.example/kube-proxy:v1.34.1"}]`
+	cilium    = `containers: [{command: [cilium-agent], env: [{name: KUBERNETES_SERVICE_HOST, value: api.example}]}]`
 )
 
 // rows make each row of the decision table apply, in the table's order.
@@ -41,7 +45,7 @@ var rows = []struct {
 		w.pods = append(w.pods, &plan.Pod{Node: n.Name, Kind: plan.PodStaticProxy})
 	}},
 	{api.ReasonReplaced, false, true, api.ReasonHandingOver, func(w *world, _ *corev1.Node) {
-		w.foreign("cilium", `containers: [{command: [cilium-agent]}]`)
+		w.foreign("cilium", cilium)
 		w.Cilium = []plan.Cilium{{Namespace: "kube-system", Value: "true"}}
 	}},
 	{api.ReasonFactsUnknown, false, true, "", func(_ *world, n *corev1.Node) { delete(n.Annotations, api.AnnotationFacts) }},
@@ -259,8 +263,7 @@ func TestWhichDaemonSetsCoverANode(t *testing.T) {
 		{"", `{key: edge, effect: PreferNoSchedule}`, true},
 		{tolerant, `{key: edge, effect: NoExecute}`, true},
 		{"", `{key: node.kubernetes.io/unschedulable, effect: NoSchedule}`, true},
-		{"", `{key: node.kubernetes.io/network-unavailable, effect: NoSchedule}`, false},
-		{`hostNetwork: true`, `{key: node.kubernetes.io/network-unavailable, effect: NoSchedule}`, true},
+		{"", `{key: node.kubernetes.io/network-unavailable, effect: NoSchedule}`, true},
 	} {
 		t.Run(tc.spec+tc.taint, func(t *testing.T) {
 			w := newWorld(t)
@@ -304,7 +307,7 @@ func FuzzDaemonSetScript(f *testing.F) {
 	f.Add("exec kube-proxy --v=2")
 	f.Add("sh -c sh -c sh")
 	f.Fuzz(func(t *testing.T, script string) {
-		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Command: []string{"sh", "-c", "kube-proxy;" + script}}}}}
+		pod := &corev1.Pod{Spec: corev1.PodSpec{HostNetwork: true, Containers: []corev1.Container{{Command: []string{"sh", "-c", "kube-proxy;" + script}}}}}
 		pod.Annotations = set{corev1.MirrorPodAnnotationKey: ""}
 		if plan.PodFrom(pod, namespace) == nil {
 			t.Errorf("what follows the command hides it: %q", script)
@@ -332,7 +335,7 @@ func TestCiliumSettings(t *testing.T) {
 	} {
 		w := newWorld(t)
 		w.site("a", byRange)
-		w.foreign("cilium", "containers: [{command: [cilium-agent]}]\n"+tc.placement)
+		w.foreign("cilium", cilium+"\n"+tc.placement)
 		w.Cilium = tc.settings
 		w.node(name, set{"pool": "a"})
 		w.settle()
@@ -356,4 +359,95 @@ func TestServiceOverlapOutlastsAReboot(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestATenantCannotKeepProxiesOff(t *testing.T) {
+	for _, tc := range []struct {
+		namespace   string
+		hostNetwork bool
+		pods        int
+		counts      bool
+	}{
+		{"kube-system", true, 0, true},
+		{"kube-system", false, 1, false},
+		{"tenant", true, 0, false},
+		{"tenant", false, 1, false},
+		{"tenant", true, 1, true},
+	} {
+		for containers, reason := range map[string]api.Reason{kubeProxy: api.ReasonProviderDaemonSet, cilium: api.ReasonReplaced} {
+			t.Run(fmt.Sprint(tc, reason), func(t *testing.T) {
+				w := newWorld(t)
+				w.site("a", byRange)
+				w.node("n", nil)
+				w.Cilium = []plan.Cilium{{Namespace: tc.namespace, Value: "true"}}
+				ds := parse[appsv1.DaemonSet](t, fmt.Sprintf(
+					`{metadata: {namespace: %s}, spec: {template: {spec: {hostNetwork: %t, %s}}}, status: {currentNumberScheduled: %d}}`,
+					tc.namespace, tc.hostNetwork, containers, tc.pods))
+				if kept := plan.DaemonSetFrom(&ds, namespace); kept != nil {
+					w.DaemonSets = append(w.DaemonSets, kept)
+				}
+				w.settle()
+				w.expect("n", "a", map[bool]api.Reason{true: reason, false: api.ReasonManaged}[tc.counts], !tc.counts)
+			})
+		}
+	}
+	for _, claim := range []string{`annotations: {kubernetes.io/config.mirror: x}`, `ownerReferences: [{kind: DaemonSet, uid: x, controller: true}]`} {
+		for _, hostNetwork := range []bool{false, true} {
+			pod := parse[corev1.Pod](t, fmt.Sprintf(`{metadata: {namespace: tenant, %s}, spec: {hostNetwork: %t, %s}}`, claim, hostNetwork, kubeProxy))
+			if counts := plan.PodFrom(&pod, namespace) != nil; counts != hostNetwork {
+				t.Errorf("a pod with %s and hostNetwork=%t: is a proxy = %t", claim, hostNetwork, counts)
+			}
+		}
+	}
+}
+
+func TestWhereCiliumGetsItsAPIAddress(t *testing.T) {
+	const bare = `containers: [{command: [cilium-agent]}]`
+	for spec, hasAddress := range map[string]bool{
+		bare:   false,
+		cilium: true,
+		`containers: [{command: [cilium-agent], env: [{name: KUBERNETES_SERVICE_HOST, valueFrom: {configMapKeyRef: {key: host}}}]}]`: true,
+		`containers: [{command: [cilium-agent], env: [{name: KUBERNETES_SERVICE_HOST}, {name: OTHER, value: x}]}]`:                   false,
+		`containers: [{command: [cilium-agent], args: [--k8s-kubeconfig-path, /etc/kubeconfig]}]`:                                    true,
+		bare + "\ninitContainers: [{command: [cilium-dbg, build-config, '--k8s-api-server-urls=https://a https://b']}]":              true,
+	} {
+		w := newWorld(t)
+		w.site("a", byRange)
+		w.foreign("cilium", spec)
+		w.Cilium = []plan.Cilium{{Namespace: "kube-system", Value: "true"}}
+		w.node(spec, nil)
+		w.settle()
+		w.expect(spec, "a", map[bool]api.Reason{true: api.ReasonReplaced, false: api.ReasonManaged}[hasAddress], !hasAddress)
+	}
+}
+
+func TestCiliumWithNoAPIAddressKeepsOurProxy(t *testing.T) {
+	w := newWorld(t)
+	w.site("a", byRange)
+	w.foreign("cilium", `containers: [{command: [cilium-agent]}]`)
+	w.Cilium = []plan.Cilium{{Namespace: "kube-system", Value: "true"}}
+	n := w.node("n", nil)
+	expect := func(reason api.Reason, doubled bool, proxies ...facts.Proxy) {
+		t.Helper()
+		report(n, facts.Facts{Proxies: append([]facts.Proxy{{Name: facts.Cilium, State: facts.Live}}, proxies...)})
+		w.settle()
+		w.expect("n", "a", reason, reason == api.ReasonManaged)
+		if got := w.nodePlans["n"].Summary; got.Doubled != doubled || got.Unserved {
+			t.Errorf("beside %v: doubled=%t, unserved=%t", proxies, got.Doubled, got.Unserved)
+		}
+	}
+	ours, other := facts.Proxy{Name: facts.KubeProxy, State: facts.Live, Managed: true}, theirs(facts.Live).Proxies[0]
+	expect(api.ReasonManaged, false)
+	expect(api.ReasonManaged, false, ours)
+
+	t.Log("Another kube-proxy still replaces ours, and gets its time to restart.")
+	expect(api.ReasonForeignProxy, true, ours, other)
+	expect(api.ReasonWaiting, false)
+	w.wait(2 * time.Minute)
+	expect(api.ReasonManaged, false, ours)
+
+	t.Log("Once Cilium has an address, ours goes.")
+	w.DaemonSets = slices.DeleteFunc(w.DaemonSets, func(ds *plan.DaemonSet) bool { return ds.Site == "" })
+	w.foreign("cilium", cilium)
+	expect(api.ReasonForeignProxy, true, ours)
 }

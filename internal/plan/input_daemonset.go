@@ -33,6 +33,8 @@ type DaemonSet struct {
 	Selector  *metav1.LabelSelector
 	PodLabels labels.Set
 	placement *corev1.PodSpec
+	// needsProxy is set for a Cilium that reaches the API server through its ClusterIP.
+	needsProxy bool
 }
 
 // DaemonSetFrom keeps what the plan needs, or returns nil for a DaemonSet that the plan ignores.
@@ -49,16 +51,21 @@ func DaemonSetFrom(d *appsv1.DaemonSet, namespace string) *DaemonSet {
 		}
 		return ds
 	}
+	// Any tenant can create a DaemonSet. Only a pod shows that admission lets it use the host's network.
+	if d.Namespace != metav1.NamespaceSystem && d.Status.CurrentNumberScheduled == 0 {
+		ds.Runs = ""
+	}
 	if ds.Runs == "" && !hasOurName {
 		return nil
 	}
 	if i := slices.IndexFunc(spec.Containers, runsKubeProxy); i >= 0 {
 		ds.Image = spec.Containers[i].Image
 	}
+	ds.needsProxy = ds.Runs == ProgramCilium && !slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), setsAPIAddress)
 	ds.Selector, ds.PodLabels = d.Spec.Selector, d.Spec.Template.Labels
 	ds.placement = &corev1.PodSpec{
 		NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity,
-		Tolerations: slices.Concat(spec.Tolerations, controllerTolerations(spec.HostNetwork)),
+		Tolerations: slices.Concat(spec.Tolerations, controllerTolerations()),
 	}
 	return ds
 }
@@ -101,21 +108,18 @@ func (d *DaemonSet) wouldRun(node *Node, nodeLabels labels.Set) bool {
 	return !repelled
 }
 
-// controllerTolerations are those that the DaemonSet controller adds to every pod.
-func controllerTolerations(hostNetwork bool) []corev1.Toleration {
+// controllerTolerations are those that the DaemonSet controller adds to every pod on the host's network.
+func controllerTolerations() []corev1.Toleration {
 	tolerate := func(key string, effect corev1.TaintEffect) corev1.Toleration {
 		return corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: effect}
 	}
-	tolerations := []corev1.Toleration{
+	return []corev1.Toleration{
 		tolerate(corev1.TaintNodeNotReady, corev1.TaintEffectNoExecute),
 		tolerate(corev1.TaintNodeUnreachable, corev1.TaintEffectNoExecute),
 		tolerate(corev1.TaintNodeDiskPressure, corev1.TaintEffectNoSchedule),
 		tolerate(corev1.TaintNodeMemoryPressure, corev1.TaintEffectNoSchedule),
 		tolerate(corev1.TaintNodePIDPressure, corev1.TaintEffectNoSchedule),
 		tolerate(corev1.TaintNodeUnschedulable, corev1.TaintEffectNoSchedule),
+		tolerate(corev1.TaintNodeNetworkUnavailable, corev1.TaintEffectNoSchedule),
 	}
-	if hostNetwork {
-		tolerations = append(tolerations, tolerate(corev1.TaintNodeNetworkUnavailable, corev1.TaintEffectNoSchedule))
-	}
-	return tolerations
 }

@@ -81,7 +81,8 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	}
 	d := base.inSite(winner, snap.roles)
 	s.labels = d.labels
-	s.takeover = p.Timers.takeover(node, snap.Config.KubeProxy.TakeoverDelay.Duration, in.Now)
+	s.competing = snap.withCompetingProxies(node, s.labels)
+	s.takeover = p.Timers.takeover(s.competing, snap.Config.KubeProxy.TakeoverDelay.Duration, in.Now)
 	p.recheck(s.takeover, in.Now)
 	p.Row, p.Evidence = s.decide()
 

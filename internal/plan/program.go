@@ -22,7 +22,11 @@ const (
 
 // programOf reads the command, because names mislead: windows-kube-proxy-initializer
 // and azad-kube-proxy are not proxies, and a copy of kube-proxy may have any name.
+// Off the host's network a program cannot proxy for the node, and any tenant may run it there.
 func programOf(spec *corev1.PodSpec) Program {
+	if !spec.HostNetwork {
+		return ""
+	}
 	for _, c := range spec.Containers {
 		switch {
 		case runsKubeProxy(c):

@@ -147,7 +147,7 @@ func (p *NodePlan) summarize(s *situation, place placement, matched []*site, per
 	works := s.proxyWorks(place)
 	excused := place.reason == api.ReasonNotLinux || place.reason == api.ReasonExcluded || place.reason == api.ReasonDisabled
 	summary.Unserved = summary.Site != "" && !node.Offline && !excused && !works
-	summary.Doubled = current != nil && len(runningProxies(current)) > 1
+	summary.Doubled = current != nil && len(runningProxies(s.competing.facts)) > 1
 	if _, live := current.Foreign(facts.Live); !live && !node.Offline {
 		summary.ProviderFailure = p.providerFailure(s)
 	}

@@ -142,11 +142,12 @@ func (w *world) sync(n *corev1.Node) {
 	w.pods = append(w.pods, &plan.Pod{Node: n.Name, Kind: plan.PodManagedProxy, Site: site, Revision: revision, Running: true})
 }
 
-// foreign adds a DaemonSet with this pod spec.
+// foreign adds a DaemonSet with this pod spec, on the host's network.
 func (w *world) foreign(name, podSpec string) {
 	w.t.Helper()
 	ds := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}}
 	ds.Spec.Template.Spec = parse[corev1.PodSpec](w.t, podSpec)
+	ds.Spec.Template.Spec.HostNetwork = true
 	if trimmed := plan.DaemonSetFrom(ds, namespace); trimmed != nil {
 		w.DaemonSets = append(w.DaemonSets, trimmed)
 	}

@@ -120,7 +120,8 @@ func TestBrake(t *testing.T) {
 {apiVersion: apps/v1, kind: DaemonSet, metadata: {name: cilium, namespace: default}, spec: {
   selector: {matchLabels: {app: cilium}},
   template: {metadata: {labels: {app: cilium}}, spec: {
-    nodeSelector: {where: brake}, hostNetwork: true, containers: [{name: agent, image: %q, command: [cilium-agent]}]}}}}`, lab.PauseImage)
+    nodeSelector: {where: brake}, hostNetwork: true,
+    containers: [{name: agent, image: %q, command: [cilium-agent, --k8s-api-server-urls=https://api.example]}]}}}}`, lab.PauseImage)
 	expect.Must(t, l.Apply(t.Context(), cilium))
 	awaitReason(t, node, api.ReasonHandingOver, true)
 	client.lostNothing("Cilium's setting switched on")
