@@ -136,7 +136,10 @@ func (w *proxyWatch) step(ctx context.Context) time.Duration {
 	w.storeFindings()
 
 	if len(clearable) > 0 && time.Now().After(w.clearAfter) {
-		w.clear(ctx, clearable[0])
+		w.clearErr = nil
+		for _, d := range clearable {
+			w.clear(ctx, d)
+		}
 		return fastInspectPeriod
 	}
 	if !w.found.has(facts.Starting) && (!isManaged(node) || w.found.has(facts.Live)) {
@@ -166,7 +169,6 @@ func (w *proxyWatch) clear(ctx context.Context, d facts.Dataplane) {
 	log := w.log.With("mode", d.Mode, "backend", d.Backend)
 	switch err := w.inspector.Clear(ctx, d); {
 	case err == nil:
-		w.clearErr = nil
 		w.metrics.clears.WithLabelValues(outcomeSuccess).Inc()
 		log.Info("Cleared the managed proxy's leftover rules")
 	case errors.Is(err, proxy.ErrProxyStarted), errors.Is(ctx.Err(), context.Canceled):

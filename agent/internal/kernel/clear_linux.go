@@ -12,25 +12,25 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// Clear removes kube-proxy's rules from one dataplane, and leaves every other
-// rule. It calls mayProceed right before each change, and stops at its error.
+// Clear removes kube-proxy's rules from one dataplane, and leaves every other rule. It calls mayProceed right
+// before each change, and skips the change on an error. A table that cannot be cleared does not stop the others.
 func (k *Kernel) Clear(ctx context.Context, d facts.Dataplane, mayProceed func() error) error {
 	defer k.Invalidate()
+	var errs []error
 	for _, f := range families {
-		var err error
 		switch d {
 		case NFTables:
-			err = deleteProxyTable(f, mayProceed)
+			errs = append(errs, deleteProxyTable(f, mayProceed))
 		case IPTablesLegacy, IPTablesNFT:
-			err = k.clearIPTables(ctx, f, d, mayProceed)
+			// Clear nat last. Leftover rules are detected by that table, so an interruption is noticed and retried.
+			for _, table := range []string{"mangle", "filter", "nat"} {
+				errs = append(errs, k.clearIPTables(ctx, f, d, table, mayProceed))
+			}
 		default:
-			err = fmt.Errorf("the managed proxy never runs in %s mode", d.Mode)
-		}
-		if err != nil {
-			return err
+			return fmt.Errorf("the managed proxy never runs in %s mode", d.Mode)
 		}
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 func deleteProxyTable(f family, mayProceed func() error) error {
@@ -48,34 +48,29 @@ func deleteProxyTable(f family, mayProceed func() error) error {
 	return nil
 }
 
-// clearIPTables uses one transaction for each table. Deleting chain by chain would take several commands for
+// clearIPTables uses one transaction for the table. Deleting chain by chain would take several commands for
 // each Service, and pass through states that drop traffic.
-func (k *Kernel) clearIPTables(ctx context.Context, f family, d facts.Dataplane, mayProceed func() error) error {
-	// Clear nat last. Leftover rules are detected by that table, so an earlier failure is noticed and retried.
-	for _, table := range []string{"mangle", "filter", "nat"} {
-		exists, err := k.hasTable(f, d, table)
-		if err != nil {
-			return err
-		}
-		if !exists {
-			continue
-		}
-		removal := newRemoval()
-		if err := save(ctx, f.program(d), table, removal.visit); err != nil {
-			return err
-		}
-		script := removal.script(table)
-		if script == "" {
-			continue
-		}
-		if err := mayProceed(); err != nil {
-			return err
-		}
-		if err := run(ctx, strings.NewReader(script), nil, f.program(d)+"-restore", "--noflush", "--wait", "5"); err != nil {
-			return err
-		}
+func (k *Kernel) clearIPTables(ctx context.Context, f family, d facts.Dataplane, table string, mayProceed func() error) error {
+	if exists, err := k.hasTable(f, d, table); err != nil || !exists {
+		return err
 	}
-	return nil
+	removal := newRemoval()
+	err := save(ctx, f.program(d), table, removal.visit)
+	if errors.Is(err, errIncompatible) {
+		// Without this chain the table holds no rule for any Service, and so nothing that could shadow another proxy.
+		if exists, err := k.nft.hasChain(f.netfilter, table, servicesChain); err != nil || !exists {
+			return err
+		}
+		return fmt.Errorf("%w: find that rule with 'nft list table %s %s', and move it to a table of its own", err, f.nftName, table)
+	}
+	script := removal.script(table)
+	if err != nil || script == "" {
+		return err
+	}
+	if err := mayProceed(); err != nil {
+		return err
+	}
+	return run(ctx, strings.NewReader(script), nil, f.program(d)+"-restore", "--noflush", "--wait", "5")
 }
 
 func (k *Kernel) hasTable(f family, d facts.Dataplane, table string) (bool, error) {

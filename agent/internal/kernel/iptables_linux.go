@@ -18,16 +18,16 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// family holds an IP family's names and constants in iptables, /proc, netlink and the socket API.
+// family holds an IP family's names and constants in iptables, nft, /proc, netlink and the socket API.
 type family struct {
-	command, tableNames string
-	netfilter           byte
-	domain, level       int
+	command, nftName, tableNames string
+	netfilter                    byte
+	domain, level                int
 }
 
 var families = [...]family{
-	{"iptables", "/proc/net/ip_tables_names", unix.NFPROTO_IPV4, unix.AF_INET, unix.IPPROTO_IP},
-	{"ip6tables", "/proc/net/ip6_tables_names", unix.NFPROTO_IPV6, unix.AF_INET6, unix.IPPROTO_IPV6},
+	{"iptables", "ip", "/proc/net/ip_tables_names", unix.NFPROTO_IPV4, unix.AF_INET, unix.IPPROTO_IP},
+	{"ip6tables", "ip6", "/proc/net/ip6_tables_names", unix.NFPROTO_IPV6, unix.AF_INET6, unix.IPPROTO_IPV6},
 }
 
 func (f family) program(d facts.Dataplane) string { return f.command + "-" + string(d.Backend) }
@@ -65,6 +65,9 @@ func run(ctx context.Context, stdin io.Reader, stdout io.Writer, program string,
 	return nil
 }
 
+// errIncompatible means that a table of iptables-nft holds a rule that iptables cannot express.
+var errIncompatible = errors.New("iptables cannot read the table, because another program has put a native nftables rule in it")
+
 // save streams the output of iptables-save to visit, because a large table does not fit in the agent's memory.
 // Unlike iptables --list, it does not take the xtables lock.
 func save(ctx context.Context, program, table string, visit func(line string)) error {
@@ -73,6 +76,10 @@ func save(ctx context.Context, program, table string, visit func(line string)) e
 	go func() { writer.CloseWithError(run(ctx, nil, writer, program+"-save", "-t", table)) }()
 	lines := bufio.NewScanner(reader)
 	for lines.Scan() {
+		// For such a table iptables-nft-save prints only this comment, and exits with 0.
+		if strings.HasPrefix(lines.Text(), "# Table `"+table+"' is incompatible") {
+			return errIncompatible
+		}
 		visit(lines.Text())
 	}
 	return lines.Err()

@@ -52,16 +52,15 @@ func (r *nftReader) lookUp() (Rules, error) {
 		rules Rules
 		errs  []error
 	)
-	has := func(kind int, family byte, names ...netlink.Attribute) bool {
-		found, err := r.has(kind, family, names...)
+	hasTable := func(family byte, table string) bool {
+		found, err := r.has(unix.NFT_MSG_GETTABLE, family, stringAttr(unix.NFTA_TABLE_NAME, table))
 		errs = append(errs, err)
 		return found
 	}
-	hasTable := func(family byte, table string) bool {
-		return has(unix.NFT_MSG_GETTABLE, family, stringAttr(unix.NFTA_TABLE_NAME, table))
-	}
 	hasChain := func(family byte, table, chain string) bool {
-		return has(unix.NFT_MSG_GETCHAIN, family, stringAttr(unix.NFTA_CHAIN_TABLE, table), stringAttr(unix.NFTA_CHAIN_NAME, chain))
+		found, err := r.hasChain(family, table, chain)
+		errs = append(errs, err)
+		return found
 	}
 	for i, f := range families {
 		if hasChain(f.netfilter, "nat", servicesChain) {
@@ -75,6 +74,10 @@ func (r *nftReader) lookUp() (Rules, error) {
 	}
 	rules.OVNTable = hasTable(unix.NFPROTO_INET, "ovn-kubernetes")
 	return rules, errors.Join(errs...)
+}
+
+func (r *nftReader) hasChain(family byte, table, chain string) (bool, error) {
+	return r.has(unix.NFT_MSG_GETCHAIN, family, stringAttr(unix.NFTA_CHAIN_TABLE, table), stringAttr(unix.NFTA_CHAIN_NAME, chain))
 }
 
 // has looks a table or a chain up by name.

@@ -4,6 +4,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -103,17 +104,25 @@ func (in *Inspector) Inspect(ctx context.Context) (Report, error) {
 // ErrProxyStarted means that Clear stopped, because a proxy may have started since the last inspection.
 var ErrProxyStarted = errors.New("a proxy's port has opened since the last inspection")
 
-// Clear removes the rules from a dataplane that the last Report's Clearable returned.
+// Clear removes the rules from a dataplane that the last Report's Clearable returned. The dataplane stays the
+// managed proxy's until a new look at the kernel finds the rules gone.
 func (in *Inspector) Clear(ctx context.Context, d facts.Dataplane) error {
-	err := in.kernel.Clear(ctx, d, func() error {
+	noNewProxy := func() error {
 		sockets, err := in.kernel.Listeners()
 		if err == nil && slices.ContainsFunc(sockets, in.listeners.isNew) {
 			return ErrProxyStarted
 		}
 		return err
-	})
-	if err == nil {
-		in.ownership.ours[d] = false
 	}
+	var after observation
+	err := in.kernel.Clear(ctx, d, noNewProxy)
+	if err == nil {
+		after.rules, err = in.kernel.Rules(ctx)
+	}
+	if err == nil && after.hasRules(d) {
+		err = cmp.Or(noNewProxy(), errors.New("they are still there after their removal: look for a program that restores them"))
+	}
+	in.ownership.ours[d] = err != nil
+	in.ownership.unfinished[d] = err != nil
 	return err
 }

@@ -173,3 +173,40 @@ func TestASyncInTheOtherFamilyProvesNothing(t *testing.T) {
 		ipv4.await(want)
 	})
 }
+
+func TestATableThatIPTablesCannotReadIsNotTakenForClean(t *testing.T) {
+	for _, table := range []string{"nat", "filter"} {
+		t.Run(table, func(t *testing.T) {
+			hosttest.InNamespace(t, func(t *testing.T) {
+				hosttest.Shell(t, rules("iptables-nft")+rules("ip6tables-nft")+`iptables-nft -N KUBE-SERVICES
+					nft add chain ip `+table+` native; nft add rule ip `+table+` native ct state vmap '{ established : accept }'`)
+				h := newHost(t, &facts.Facts{ManagedDataplanes: []facts.Dataplane{kernel.IPTablesNFT}})
+				h.await("our stale iptables nft")
+				if err := h.Clear(t.Context(), kernel.IPTablesNFT); err == nil || !strings.Contains(err.Error(), "nft list table ip "+table) {
+					t.Errorf("Clear returned %v", err)
+				}
+				if left := hosttest.Shell(t, "nft list ruleset | grep -c 'chain KUBE-SERVICES'"); left != "1\n" {
+					t.Errorf("only the unreadable table should keep its chain, and there are %s", left)
+				}
+
+				report, err := h.Inspect(t.Context())
+				expect.Must(t, err)
+				h.wantClearable(report, true, kernel.IPTablesNFT)
+
+				t.Log("A restarted agent still knows that the rules are ours.")
+				h = newHost(t, &facts.Facts{ManagedDataplanes: report.Managed, Warnings: []facts.Warning{{Source: facts.SourceProxies}}})
+				report, err = h.Inspect(t.Context())
+				expect.Must(t, err)
+				h.wantClearable(report, true, kernel.IPTablesNFT)
+
+				t.Log("An unreadable table with none of kube-proxy's rules is no obstacle.")
+				hosttest.Shell(t, "nft flush chain ip "+table+` native; nft add table ip mangle; nft add chain ip mangle native
+					nft add rule ip mangle native ct state vmap '{ established : accept }'`)
+				expect.Must(t, h.Clear(t.Context(), kernel.IPTablesNFT))
+				if report = h.await(""); len(report.Managed) > 0 || strings.Contains(hosttest.Shell(t, "nft list ruleset"), "KUBE-") {
+					t.Errorf("rules are left, or remembered: %v", report.Managed)
+				}
+			})
+		})
+	}
+}

@@ -18,6 +18,8 @@ type ruleOwnership struct {
 	last    observation
 	proxies []facts.Proxy // as last reported
 	ours    map[facts.Dataplane]bool
+	// unfinished holds the dataplanes in which Clear has failed. They may hold rules that hasRules does not detect.
+	unfinished map[facts.Dataplane]bool
 	// backends holds the confirmed back end of each process, by the inode of its metrics socket.
 	backends map[uint32]facts.Backend
 	// nftUnchangedSince is a time after which no proxy has synced through iptables-nft.
@@ -25,11 +27,12 @@ type ruleOwnership struct {
 }
 
 func newRuleOwnership(earlier *facts.Facts) ruleOwnership {
-	o := ruleOwnership{ours: map[facts.Dataplane]bool{}, backends: map[uint32]facts.Backend{}}
+	o := ruleOwnership{ours: map[facts.Dataplane]bool{}, unfinished: map[facts.Dataplane]bool{}, backends: map[uint32]facts.Backend{}}
 	if earlier != nil {
 		o.proxies = earlier.Proxies
+		failed := slices.ContainsFunc(earlier.Warnings, func(w facts.Warning) bool { return w.Source == facts.SourceProxies })
 		for _, d := range earlier.ManagedDataplanes {
-			o.ours[d] = true
+			o.ours[d], o.unfinished[d] = true, failed
 		}
 	}
 	return o
@@ -129,5 +132,5 @@ func (o *ruleOwnership) isOurs(obs observation, d facts.Dataplane) bool {
 	// A proxy in another mode deletes our iptables chains as it starts, and ours may then restore some that
 	// hasRules does not detect. So the dataplane stays ours until Clear has run on it.
 	replaced := d.Mode == facts.ModeIPTables && slices.ContainsFunc(obs.processes, func(p process) bool { return p.synced() && !o.mayUse(p, d) })
-	return o.ours[d] && (obs.hasRules(d) || replaced)
+	return o.ours[d] && (obs.hasRules(d) || replaced || o.unfinished[d])
 }
