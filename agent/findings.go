@@ -21,6 +21,7 @@ type findings struct {
 	labels     labels.Result
 	proxies    proxyFindings
 	checks     checkFindings
+	overlap    overlapFindings
 }
 
 // document returns the facts, which always fit facts.MaxBytes.
@@ -31,6 +32,7 @@ func (f findings) document() *facts.Facts {
 		Proxies:           f.proxies.Proxies,
 		Labels:            f.labels.Labels,
 		Checks:            f.checks.checks,
+		ServiceOverlap:    f.overlap.Overlap,
 		ManagedDataplanes: f.proxies.Managed,
 		ForeignBeforeBoot: f.proxies.foreignBeforeBoot,
 	}
@@ -48,6 +50,9 @@ func (f findings) document() *facts.Facts {
 	}
 	if f.proxies.err != nil {
 		warn(facts.SourceProxies, f.proxies.err.Error())
+	}
+	if f.overlap.warning != "" {
+		warn(facts.SourceOverlap, f.overlap.warning)
 	}
 	var cloudProblems []string
 	doc.Cloud, cloudProblems = f.cloud.Identify(f.providerID)

@@ -93,7 +93,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	for p := range proxies {
 		gauge(proxyDesc, 1, string(p.Name), string(p.Mode), string(p.Backend), string(p.State), strconv.FormatBool(p.Managed))
 	}
-	warnings := map[facts.Source]float64{facts.SourceCloud: 0, facts.SourceProxies: 0, facts.SourceLabels: 0, facts.SourceChecks: 0}
+	warnings := map[facts.Source]float64{facts.SourceCloud: 0, facts.SourceProxies: 0, facts.SourceLabels: 0, facts.SourceChecks: 0, facts.SourceOverlap: 0}
 	for _, w := range doc.Warnings {
 		warnings[w.Source]++
 	}

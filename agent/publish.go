@@ -67,16 +67,17 @@ func (a *agent) publish(ctx context.Context) {
 	}
 }
 
-// currentFacts returns nil until the Node exists and the cloud, labels and proxies have each been read once.
+// currentFacts returns nil until the Node exists and the cloud, labels, proxies and routes have each been read once.
 func (a *agent) currentFacts(node *corev1.Node) *facts.Facts {
 	if node == nil {
 		return nil
 	}
 	found := findings{bootID: a.bootID, providerID: node.Spec.ProviderID}
-	var known [3]bool
+	var known [4]bool
 	found.cloud, known[0] = a.cloud.get()
 	found.labels, known[1] = a.labels.get()
 	found.proxies, known[2] = a.proxies.get()
+	found.overlap, known[3] = a.overlap.get()
 	found.checks, _ = a.checks.get() // absent until checked
 	if slices.Contains(known[:], false) {
 		return nil

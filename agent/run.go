@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,13 +23,8 @@ import (
 	"github.com/mooring-dev/mooring/internal/wake"
 )
 
-const (
-	// cloudPeriod is long, because the cloud changes only if cloud-init finishes after the kubelet has started.
-	cloudPeriod  = time.Minute
-	labelsPeriod = 2 * time.Second
-	// Changed labels are read again after settleTime, because a file that is being rewritten is briefly empty.
-	settleTime = 100 * time.Millisecond
-)
+// cloudPeriod is long, because the cloud changes only if cloud-init finishes after the kubelet has started.
+const cloudPeriod = time.Minute
 
 // Options configure Run. They match the flags of "agent run".
 type Options struct {
@@ -64,6 +58,7 @@ type agent struct {
 	labels  latest[labels.Result]
 	proxies latest[proxyFindings]
 	checks  latest[checkFindings]
+	overlap latest[overlapFindings]
 
 	wakePublisher, wakeProxies, wakeChecks wake.Signal
 
@@ -102,7 +97,6 @@ func Run(ctx context.Context, opts Options) error {
 
 	start(func(ctx context.Context) { a.serve(ctx, opts.Listen) })
 	start(a.watchCloud)
-	start(a.watchLabels)
 	if err := a.connect(ctx, opts); err != nil {
 		if ctx.Err() != nil {
 			return nil
@@ -118,7 +112,9 @@ func Run(ctx context.Context, opts Options) error {
 		return nil
 	}
 	previous, _ := facts.Parse(node.Annotations[api.AnnotationFacts]) // facts that do not parse are treated as absent
+	start(func(ctx context.Context) { a.watchLabels(ctx, lastLabels(node, previous)) })
 	start(func(ctx context.Context) { a.watchProxies(ctx, previous) })
+	start(func(ctx context.Context) { a.watchOverlap(ctx, previous) })
 	checked := restoreChecks(a.ofThisBoot(previous))
 	a.checks.set(checked, a.wakePublisher)
 	start(func(ctx context.Context) { a.watchChecks(ctx, checked.checks) })
@@ -182,18 +178,5 @@ func (a *agent) awaitNode(ctx context.Context) *corev1.Node {
 func (a *agent) watchCloud(ctx context.Context) {
 	for read, running := cloud.Reader(a.root), true; running; running = wake.Sleep(ctx, cloudPeriod) {
 		a.cloud.set(read(), a.wakePublisher)
-	}
-}
-
-func (a *agent) watchLabels(ctx context.Context) {
-	for read, running := labels.Reader(a.root), true; running; running = wake.Sleep(ctx, labelsPeriod) {
-		result := read()
-		if _, known := a.labels.get(); known && !a.labels.equals(result) {
-			wake.Sleep(ctx, settleTime)
-			if !reflect.DeepEqual(result, read()) {
-				continue
-			}
-		}
-		a.labels.set(result, a.wakePublisher)
 	}
 }

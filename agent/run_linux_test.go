@@ -28,6 +28,7 @@ import (
 const (
 	bootIDFile = "proc/sys/kernel/random/boot_id"
 	listen     = "127.0.0.1:10359"
+	agentUser  = "system:serviceaccount:" + api.DefaultNamespace + ":" + api.AgentName
 	// quietPeriod spans two inspections of the proxies, and one read of the labels.
 	quietPeriod = 2500 * time.Millisecond
 )
@@ -40,8 +41,8 @@ type fixture struct {
 	kubeconfig string
 }
 
-func newFixture(t *testing.T) *fixture {
-	f := &fixture{Server: hosttest.Cluster(t), t: t, root: hosttest.Root(t, map[string]string{bootIDFile: "boot-1\n"})}
+func newFixture(t *testing.T, flags ...string) *fixture {
+	f := &fixture{Server: hosttest.Cluster(t, flags...), t: t, root: hosttest.Root(t, map[string]string{bootIDFile: "boot-1\n"})}
 	expect.Must(t, f.ApplyFile(t.Context(), "manifests/install.yaml"))
 	pod, err := f.Client.CoreV1().Pods(api.DefaultNamespace).Create(t.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: "agent"},
@@ -109,7 +110,7 @@ func (f *fixture) wantNoWrites(since apiserver.Mark) {
 	f.t.Helper()
 	expect.Consistently(f.t, "no writes", quietPeriod, func(ctx context.Context) error {
 		requests, err := f.RequestsSince(ctx, since)
-		if writes := requests.Writes().By("system:serviceaccount:" + api.DefaultNamespace + ":" + api.AgentName); len(writes) > 0 {
+		if writes := requests.Writes().By(agentUser); len(writes) > 0 {
 			return fmt.Errorf("the agent wrote %v", writes)
 		}
 		return err

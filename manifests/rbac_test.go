@@ -35,7 +35,7 @@ func TestRBAC(t *testing.T) {
 	}
 	for account, rights := range map[string]struct{ may, mayNot []string }{
 		api.AgentName: {
-			may: []string{"patch nodes", "watch configmaps mooring-system mooring-state", "list services", "list endpointslices.discovery.k8s.io"},
+			may: []string{"patch nodes", "watch configmaps mooring-system mooring-state", "list services", "list endpointslices.discovery.k8s.io", "watch servicecidrs.networking.k8s.io"},
 			mayNot: []string{
 				"patch nodes/status", "list pods", "create pods mooring-system", "create events default", "list sites.mooring.dev",
 				"get configmaps mooring-system mooring-config", "update configmaps mooring-system mooring-state",

@@ -2,7 +2,9 @@ package plan_test
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -450,4 +452,52 @@ func TestCiliumWithNoAPIAddressKeepsOurProxy(t *testing.T) {
 	w.DaemonSets = slices.DeleteFunc(w.DaemonSets, func(ds *plan.DaemonSet) bool { return ds.Site == "" })
 	w.foreign("cilium", cilium)
 	expect(api.ReasonForeignProxy, true, ours)
+}
+
+func TestNFTablesModeStartsOnNoNodeThatOverlapsTheServiceRange(t *testing.T) {
+	const nftables = `{nodeCIDRs: [10.20.0.0/16], kubeProxy: {mode: nftables}}`
+	overlapping := facts.Facts{Proxies: []facts.Proxy{}, ServiceOverlap: facts.Overlap{
+		Network: netip.MustParsePrefix("10.96.5.0/24"), Link: "eth1", ServiceRange: netip.MustParsePrefix("10.96.0.0/16"),
+	}}
+	w := newWorld(t)
+	site := w.site("a", nftables)
+	first := w.node("first", nil)
+	w.settle()
+	w.sync(first)
+	w.settle()
+
+	late := w.node("late", nil)
+	report(late, overlapping)
+	late.Annotations[api.AnnotationOverride] = "force"
+	w.settle()
+	w.expect("late", "a", api.ReasonSiteNotReady, false)
+	w.expect("first", "a", api.ReasonManaged, true)
+	w.expectCondition(site, v1alpha1.ConditionModeProblem, v1alpha1.ReasonServiceOverlap)
+	if got := w.nodePlans["late"].Evidence; !strings.Contains(got, overlapping.ServiceOverlap.String()) {
+		t.Errorf("the evidence does not name the network: %s", got)
+	}
+
+	t.Log("Once its network is renumbered, the node gets a proxy.")
+	delete(late.Annotations, api.AnnotationOverride)
+	report(late, facts.Facts{Proxies: []facts.Proxy{}})
+	w.settle()
+	w.expect("late", "a", api.ReasonManaged, true)
+	w.expectCondition(site, v1alpha1.ConditionModeProblem, "")
+
+	t.Log("A node that already has a proxy keeps it.")
+	report(late, overlapping)
+	w.settle()
+	w.expect("late", "a", api.ReasonSiteNotReady, true)
+
+	t.Log("A Site that has never run in nftables mode serves the node in iptables mode.")
+	w = newWorld(t)
+	site = w.site("a", nftables)
+	w.settle()
+	report(w.node("n", nil), overlapping)
+	w.settle()
+	w.expect("n", "a", api.ReasonManaged, true)
+	w.expectCondition(site, v1alpha1.ConditionModeProblem, v1alpha1.ReasonServiceOverlap)
+	if c := w.daemonSet("a").Spec.Template.Spec.Containers[0]; !slices.Contains(slices.Concat(c.Command, c.Args), "--proxy-mode=iptables") {
+		t.Errorf("the proxy runs as %v %v", c.Command, c.Args)
+	}
 }

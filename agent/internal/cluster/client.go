@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -18,9 +19,9 @@ import (
 	"github.com/mooring-dev/mooring/api"
 )
 
-// Client knows only the four kinds that the agent reads. The full clientset would double its memory.
+// Client knows only the five kinds that the agent reads. The full clientset would double its memory.
 type Client struct {
-	core, discovery *rest.RESTClient
+	core, discovery, networking *rest.RESTClient
 }
 
 // NewClient returns a Client. It makes no request.
@@ -29,6 +30,8 @@ func NewClient(config *rest.Config) (*Client, error) {
 	scheme.AddKnownTypes(corev1.SchemeGroupVersion,
 		&corev1.Node{}, &corev1.NodeList{}, &corev1.ConfigMap{}, &corev1.ConfigMapList{}, &corev1.Service{}, &corev1.ServiceList{})
 	scheme.AddKnownTypes(discoveryv1.SchemeGroupVersion, &discoveryv1.EndpointSlice{}, &discoveryv1.EndpointSliceList{})
+	scheme.AddKnownTypes(networkingv1.SchemeGroupVersion, &networkingv1.ServiceCIDR{}, &networkingv1.ServiceCIDRList{})
+	metav1.AddToGroupVersion(scheme, networkingv1.SchemeGroupVersion)
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	metav1.AddToGroupVersion(scheme, discoveryv1.SchemeGroupVersion)
 
@@ -41,7 +44,11 @@ func NewClient(config *rest.Config) (*Client, error) {
 		return nil, err
 	}
 	discovery, err := groupClient(config, shared, scheme, "/apis", discoveryv1.SchemeGroupVersion)
-	return &Client{core, discovery}, err
+	if err != nil {
+		return nil, err
+	}
+	networking, err := groupClient(config, shared, scheme, "/apis", networkingv1.SchemeGroupVersion)
+	return &Client{core, discovery, networking}, err
 }
 
 func groupClient(config *rest.Config, shared *http.Client, scheme *runtime.Scheme, path string, gv schema.GroupVersion) (*rest.RESTClient, error) {

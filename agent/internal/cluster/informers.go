@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -39,6 +40,11 @@ func (c *Client) Services(namespace string, changed func()) *informer.Informer[c
 func (c *Client) EndpointSlices(namespace, service string, changed func()) *informer.Informer[discoveryv1.EndpointSlice] {
 	source := informer.Source{Name: "endpointslices", Labels: discoveryv1.LabelServiceName + "=" + service}
 	return newInformer[discoveryv1.EndpointSlice](c.discovery, namespace, source, changed)
+}
+
+// ServiceCIDRs returns an informer for the cluster's Service ranges.
+func (c *Client) ServiceCIDRs(changed func()) *informer.Informer[networkingv1.ServiceCIDR] {
+	return newInformer[networkingv1.ServiceCIDR](c.networking, "", informer.Source{Name: "servicecidrs"}, changed)
 }
 
 func byName(resource, name string) informer.Source {

@@ -26,11 +26,11 @@ const (
 	Revision = "factory.1a2b3c4d5e"
 )
 
-// Cluster starts an API server in the namespace, with a Node and a dual-stack Service.
-func Cluster(t *testing.T) *apiserver.Server {
+// Cluster starts an API server with these extra flags in the namespace, with a Node and a dual-stack Service.
+func Cluster(t *testing.T, flags ...string) *apiserver.Server {
 	t.Helper()
 	requireNamespace(t)
-	server := apiserver.New(t, apiserver.Options{})
+	server := apiserver.New(t, apiserver.Options{Flags: flags})
 	expect.Must(t, server.Apply(t.Context(), Node+`
 ---
 apiVersion: v1

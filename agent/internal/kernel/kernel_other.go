@@ -36,5 +36,8 @@ func (*Kernel) HasLinkWithPrefix(string) (bool, error) { return false, errNotLin
 // HasHostRoute fails.
 func (*Kernel) HasHostRoute(netip.Addr) (bool, error) { return false, errNotLinux }
 
+// Overlap fails.
+func (*Kernel) Overlap([]netip.Prefix) (facts.Overlap, error) { return facts.Overlap{}, errNotLinux }
+
 // Clear fails.
 func (*Kernel) Clear(context.Context, facts.Dataplane, func() error) error { return errNotLinux }

@@ -15,7 +15,10 @@ import (
 
 // line is one parsed line: a label, or the reason why it is not one.
 type line struct {
-	number     int
+	number int
+	text   string
+	// terminated is false for a last line with no line ending.
+	terminated bool
 	key, value string
 	err        error
 }
@@ -28,11 +31,12 @@ func parse(content string) iter.Seq[line] {
 		number := 0
 		for text := range strings.Lines(lineEnds.Replace(content)) {
 			number++
+			terminated := strings.HasSuffix(text, "\n")
 			if text = trim(withoutComment(text)); text == "" {
 				continue
 			}
 			key, value, err := parseLine(text)
-			if !yield(line{number, key, value, err}) {
+			if !yield(line{number, text, terminated, key, value, err}) {
 				return
 			}
 		}

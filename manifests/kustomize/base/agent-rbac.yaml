@@ -22,6 +22,8 @@ rules:
   # The agent checks ClusterIPs, and probes their endpoints to diagnose a failure.
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch]}
+  # The agent compares the host's networks with the Service ranges.
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
