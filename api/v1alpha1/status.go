@@ -92,6 +92,17 @@ type Rollout struct {
 	Step *RolloutStep `json:"step,omitempty"`
 	// Failed is the change that was rolled back, for as long as the Site still asks for it.
 	Failed *FailedRollout `json:"failed,omitempty"`
+	// Move is set while a node moves in from another Site, or after that has failed.
+	Move *Move `json:"move,omitempty"`
+}
+
+// Move is the trial of this Site's proxy on a node that comes from another Site.
+type Move struct {
+	// From is the Site that the node comes from.
+	From string      `json:"from"`
+	Step RolloutStep `json:"step"`
+	// Failed is set if the proxy did not work. The node then goes back, and the others stay where they are.
+	Failed *FailedRollout `json:"failed,omitempty"`
 }
 
 // ProxyTemplate is the pod template of a Site's proxies, with where its settings came from.
@@ -125,6 +136,9 @@ type FailedRollout struct {
 	Revision string `json:"revision"`
 	// Retry is the value that the annotation mooring.dev/retry had then. Any other value asks for another try.
 	Retry string `json:"retry,omitempty"`
+	// Reason and Message are those of the condition RolloutFailed.
+	Reason  ConditionReason `json:"reason"`
+	Message string          `json:"message"`
 }
 
 // ConditionType is the type of one of a Site's conditions. Ready is always

@@ -2,8 +2,6 @@ package plan_test
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"testing"
 	"time"
 
@@ -119,6 +117,17 @@ func TestADeletedSiteKeepsItsDaemonSetUntilApproved(t *testing.T) {
 	}
 }
 
+func TestANodeCanLeaveASiteThatIsNotReady(t *testing.T) {
+	w, _ := served(t, 2)
+	w.site("a", `{nodeSelector: {matchLabels: {where: a}}, podCIDRs: [10.0.0.0/99]}`)
+	w.settle()
+	w.expect("n0", "a", api.ReasonSiteNotReady, true)
+	delete(w.nodes["n0"].Labels, "where")
+	w.settle()
+	w.wait(time.Minute)
+	w.expect("n0", "", "", false)
+}
+
 func TestASiteThatVanishesRemovesNothing(t *testing.T) {
 	w, _ := served(t, 2)
 	w.Sites = nil
@@ -129,28 +138,6 @@ func TestASiteThatVanishesRemovesNothing(t *testing.T) {
 	expectLabels(t, forged, "")
 	if w.daemonSet("a") == nil {
 		t.Error("the DaemonSet went")
-	}
-}
-
-func TestNodesMoveOneAtATimeUntilAProxyHasSynced(t *testing.T) {
-	w, old := served(t, 4)
-	goOffline(w.nodes["n0"])
-	site := w.site("b", `{nodeSelector: {matchLabels: {where: a}}, priority: 1}`)
-	w.settle()
-	w.failOver()
-	w.wait(time.Hour)
-	// The facts of the node that moved still show the old Site's proxy as live.
-	if w.expect("n1", "b", api.ReasonManaged, true); w.managedIn("b") != 1 {
-		t.Fatalf("%d nodes moved to an unproven Site", w.managedIn("b"))
-	}
-	w.expectCondition(site, v1alpha1.ConditionNodesWaitingToMove, v1alpha1.ReasonUnproven)
-	w.expectCondition(old, v1alpha1.ConditionOverlap, v1alpha1.ReasonOutranked)
-	w.expectCondition(old, v1alpha1.ConditionBrakeEngaged, "")
-
-	w.sync(w.nodes["n1"])
-	w.settle()
-	if w.managedIn("b") != 4 {
-		t.Errorf("%d nodes moved to a proven Site", w.managedIn("b"))
 	}
 }
 
@@ -184,23 +171,44 @@ func TestPauseStopsAllWrites(t *testing.T) {
 	}
 }
 
-// A granted move may take a while to be written, and no second node may start meanwhile.
-func TestAGrantedMoveCountsBeforeItIsWritten(t *testing.T) {
-	w, _ := served(t, 3)
-	site := w.site("b", where("b"))
-	w.settle()
-	granted := func() (nodes []string) {
-		w.inform()
-		snapshot, in := w.tracker.SiteInput("b")
-		in.Current = site
-		permissions := snapshot.PlanSite(in).Permissions
-		w.tracker.Permit(snapshot, in, permissions)
-		return slices.Sorted(maps.Keys(permissions))
-	}
-	for _, name := range []string{"n2", "n0"} {
-		w.nodes[name].Labels["where"] = "b"
-		if got := granted(); !slices.Equal(got, []string{"n2"}) {
-			t.Errorf("with %s waiting, %v may move; want only n2", name, got)
+func TestTheBrakeCountsTenMinutes(t *testing.T) {
+	for gap, wantManaged := range map[time.Duration]int{
+		3500 * time.Millisecond: 7, 5 * time.Second: 7, time.Minute: 7, 3 * time.Minute: 7,
+		12 * time.Minute: 1, // the last node is always held
+	} {
+		w, _ := served(t, 10)
+		for i := range 10 {
+			delete(w.nodes[fmt.Sprint("n", i)].Labels, "where")
+			w.settle()
+			w.wait(plan.SettleTime)
+			w.failOver()
+			w.wait(gap - plan.SettleTime)
 		}
+		if w.wait(time.Hour); w.managedIn("a") != wantManaged {
+			t.Errorf("with nodes leaving %s apart, %d keep their proxy; want %d", gap, w.managedIn("a"), wantManaged)
+		}
+	}
+}
+
+func TestAnApprovalReleasesOnlyTheNodesShownWithIt(t *testing.T) {
+	w, site := served(t, 20)
+	leave := func(from, to int) string {
+		for i := from; i < to; i++ {
+			delete(w.nodes[fmt.Sprint("n", i)].Labels, "where")
+		}
+		w.settle()
+		return site.Status.Brake.ID
+	}
+	first, second := leave(0, 5), leave(5, 15)
+	site.Annotations[api.AnnotationApprove] = first
+	w.failOver()
+	w.wait(time.Hour)
+	if w.managedIn("a") != 15 || site.Status.Brake != (v1alpha1.Brake{ID: second, Nodes: 10}) {
+		t.Fatalf("%d nodes are managed, and the brake is %+v", w.managedIn("a"), site.Status.Brake)
+	}
+	w.expect("n5", "a", api.ReasonHeld, true)
+	site.Annotations[api.AnnotationApprove] = second
+	if w.settle(); w.managedIn("a") != 5 {
+		t.Errorf("%d nodes are managed after the second approval", w.managedIn("a"))
 	}
 }

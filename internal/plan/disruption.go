@@ -1,10 +1,9 @@
 package plan
 
 import (
-	"fmt"
+	"cmp"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/api/v1alpha1"
 )
 
 // Disruption is a change to a node's labels that would stop its proxy. The node's
@@ -34,7 +33,7 @@ const (
 //   - moving a node in from another Site, in permitMoves;
 //   - deleting the DaemonSet, here.
 //
-// A removal or a restart is written to the Site's status first, and happens only once
+// A removal, a restart or a move is written to the Site's status first, and happens only once
 // the plan reads it back from there. A new leader therefore knows of every one of them.
 func (sp *sitePlanner) planDisruptions() {
 	sp.permitRemovals()
@@ -49,44 +48,9 @@ func (sp *sitePlanner) planDisruptions() {
 	}
 }
 
-// needsDaemonSet is also true of a deleted or disabled Site, while any node still runs its proxy.
+// needsDaemonSet is also true of a deleted or disabled Site, while any node runs its proxy or may come back to it.
 func (sp *sitePlanner) needsDaemonSet() bool {
-	return len(sp.managed) > 0 || sp.site != nil && sp.site.enabled && sp.site.DeletionTimestamp == nil
-}
-
-// permitMoves lets nodes move in from other Sites. They move one at a time until
-// a proxy of this Site has synced, and not at all while its proxies are changing.
-func (sp *sitePlanner) permitMoves() {
-	var proven, trying bool
-	for _, n := range sp.managed {
-		synced := n.syncedWith(sp.daemonSet.revision())
-		proven = proven || synced && !n.Offline
-		// An offline node counts too, or each drop of the Site's link would let one more node move.
-		trying = trying || !synced && n.Disruption == 0
-	}
-	var movers, waiting []*NodeSummary
-	for _, n := range sp.Nodes {
-		if n.Disruption == DisruptionMove && n.Winner == sp.Name {
-			movers = append(movers, n)
-			trying = trying || n.Permission == PermissionGranted
-		}
-	}
-	stable := sp.plan.DaemonSet != nil && Revision(sp.plan.DaemonSet) == sp.daemonSet.revision() && !sp.onTrial
-	for _, n := range movers {
-		switch {
-		case stable && (proven || n.Permission == PermissionGranted):
-		case stable && !trying && !n.Offline: // an offline node would prove nothing
-			trying = true
-		default:
-			waiting = append(waiting, n)
-			continue
-		}
-		sp.plan.Permissions[n.Node] = PermissionGranted
-	}
-	if len(waiting) > 0 {
-		sp.report(v1alpha1.ConditionNodesWaitingToMove, &problem{v1alpha1.ReasonUnproven, fmt.Sprintf(
-			"until one of this Site's proxies has synced, nodes move in one at a time; still in their old Sites: %s", names(waiting))})
-	}
+	return len(sp.managed) > 0 || sp.site != nil && sp.site.enabled && sp.site.DeletionTimestamp == nil || sp.snapshot.mayReturnTo(sp.Name)
 }
 
 // placement is the Site, the proxy and the reason that a node gets.
@@ -99,7 +63,7 @@ type placement struct {
 
 // placeNode turns the winning row of the decision table into a placement. A change to the
 // site label or the managed label deletes the proxy's pod at once, so it needs a Permission.
-func placeNode(node *Node, row Row, winner string, permission Permission) placement {
+func (snap *Snapshot) placeNode(node *Node, row Row, winner string, permission Permission) placement {
 	place := placement{site: winner, managed: row.start, reason: row.Reason}
 	if !node.Managed() {
 		return place
@@ -125,7 +89,7 @@ func placeNode(node *Node, row Row, winner string, permission Permission) placem
 			}
 		}
 	case current == winner:
-		// The node stays in its Site.
+		place.site = cmp.Or(snap.returnSite(node), current)
 	case row.Reason == api.ReasonSiteNotReady:
 		place.site = current // the new Site could not serve it
 	default:

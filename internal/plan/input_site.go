@@ -41,6 +41,7 @@ func (s *Site) SameIntent(other *Site) bool {
 		isPaused(s.Annotations) == isPaused(other.Annotations) &&
 		s.Annotations[api.AnnotationApprove] == other.Annotations[api.AnnotationApprove] &&
 		s.Annotations[api.AnnotationRetry] == other.Annotations[api.AnnotationRetry] &&
+		stateOf(s.Status.Rollout.Move) == stateOf(other.Status.Rollout.Move) &&
 		(s.Status.Rollout.Failed == nil) == (other.Status.Rollout.Failed == nil) // it decides the address in mooring-state
 }
 

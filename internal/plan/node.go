@@ -86,8 +86,8 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	p.recheck(s.takeover, in.Now)
 	p.Row, p.Evidence = s.decide()
 
-	place := placeNode(node, Table[p.Row], winner, in.Permission)
-	if place.reason == api.ReasonSiteNotReady && snap.notReady(s.site) != nil && node.Labels.Get(api.LabelSite) != winner && place.site == winner {
+	place := snap.placeNode(node, Table[p.Row], winner, in.Permission)
+	if Table[p.Row].Reason == api.ReasonSiteNotReady && snap.notReady(s.site) != nil && node.Labels.Get(api.LabelSite) != winner && place.site == winner {
 		place.site = "" // a Site with no DaemonSet gives the node a reason, but no label
 	}
 	if place.site != winner {

@@ -39,7 +39,7 @@ func (sp *sitePlanner) vetImage() *problem {
 // checkPull runs the image on one node, and on another whenever the last has had pullTimeout to succeed.
 // The pods are its only record: they stay until the DaemonSet has the image, or the Site asks for another.
 func (sp *sitePlanner) checkPull() *problem {
-	image, untried := sp.site.image.ref, sp.trialOrder()
+	image, untried := sp.site.image.ref, trialOrder(sp.managed)
 	if len(untried) == 0 {
 		return &problem{v1alpha1.ReasonPullPending, fmt.Sprintf("no node is online to try %s on", image)}
 	}

@@ -25,51 +25,58 @@ const (
 // startStep records that the node's proxy is about to restart, with the checks that must pass again afterwards.
 func (sp *sitePlanner) startStep(n *NodeSummary) {
 	step := sp.status.Rollout.Step
-	step.Node, step.StartTime, step.Checks = n.Node, metav1.NewTime(sp.Now).Rfc3339Copy(), nil
-	for _, check := range n.checks() {
-		if check.Cause == api.CauseReachable {
-			step.Checks = append(step.Checks, checkName(check))
-		}
-	}
+	step.Node, step.StartTime, step.Checks = n.Node, metav1.NewTime(sp.Now).Rfc3339Copy(), n.passingChecks()
 }
 
 // watchStep returns why the restart of the step's node has failed, or nil.
 // It clears the step's node once the proxy there has proved itself, or the node has left the Site.
 func (sp *sitePlanner) watchStep() *problem {
-	step, n := sp.status.Rollout.Step, sp.stepNode()
+	step := sp.status.Rollout.Step
+	n := find(sp.managed, step.Node)
 	if n == nil {
 		*step = v1alpha1.RolloutStep{Revision: step.Revision, Proven: step.Proven}
 		return nil
 	}
+	startTimeout := syncTimeout
+	if step.Proven {
+		startTimeout = pullTimeout // only the first node has pulled the image in advance
+	}
+	works, failure := sp.judgeRestart(step, n, startTimeout)
+	if works {
+		*step = v1alpha1.RolloutStep{Revision: step.Revision, Proven: true}
+	}
+	return failure
+}
+
+// judgeRestart reports whether the node's new proxy has proved itself, or why it has failed. Until
+// either is known it returns neither. A pod that is still pending gets startTimeout in place of syncTimeout.
+func (sp *sitePlanner) judgeRestart(step *v1alpha1.RolloutStep, n *NodeSummary, startTimeout time.Duration) (bool, *problem) {
 	restarted := n.Pod != nil && !sp.hasOutdatedPod(n, step.Revision)
 	if !n.Offline && n.Serving && n.syncedWith(step.Revision) && (restarted || n.Pod == nil) {
 		broken := n.brokenCheck(step.Checks)
-		switch {
-		case broken == "" && sp.passed(n.ProxySince.Add(soakTime)):
-			*step = v1alpha1.RolloutStep{Revision: step.Revision, Proven: true}
-		case broken != "" && sp.passed(n.ProxySince.Add(failureGrace)):
-			return &problem{v1alpha1.ReasonClusterIPsFail, "a ClusterIP stopped working: " + broken}
+		if broken != "" && sp.passed(n.ProxySince.Add(failureGrace)) {
+			return false, &problem{v1alpha1.ReasonClusterIPsFail, "a ClusterIP stopped working: " + broken}
 		}
-		return nil
+		return broken == "" && sp.passed(n.ProxySince.Add(soakTime)), nil
 	}
 
 	timeout := syncTimeout
-	if step.Proven && restarted && n.Pod.Phase == corev1.PodPending {
-		timeout = pullTimeout // only the first node has pulled the image in advance
+	if restarted && n.Pod.Phase == corev1.PodPending {
+		timeout = startTimeout
 	}
 	switch refusal := sp.writeError(ObjectProxyPod); {
 	case restarted && n.Pod.Failure != "" && sp.passed(step.StartTime.Add(failureGrace)):
-		return &problem{v1alpha1.ReasonPodCannotStart, fmt.Sprintf("the proxy %s", n.Pod.Failure)}
+		return false, &problem{v1alpha1.ReasonPodCannotStart, fmt.Sprintf("the proxy %s", n.Pod.Failure)}
 	case !sp.passed(step.StartTime.Add(timeout)):
-		return nil
+		return false, nil
 	case n.Offline:
-		return &problem{v1alpha1.ReasonNodeOffline, "the kubelet stopped reporting before the proxy had proved itself"}
+		return false, &problem{v1alpha1.ReasonNodeOffline, "the kubelet stopped reporting before the proxy had proved itself"}
 	case refusal != "":
-		return &problem{v1alpha1.ReasonPodCannotStart, "the old pod could not be deleted: " + refusal}
+		return false, &problem{v1alpha1.ReasonPodCannotStart, "the old pod could not be deleted: " + refusal}
 	case !restarted:
-		return &problem{v1alpha1.ReasonPodCannotStart, "the DaemonSet created no new pod (its Events say why)"}
+		return false, &problem{v1alpha1.ReasonPodCannotStart, "the DaemonSet created no new pod (its Events say why)"}
 	}
-	return &problem{v1alpha1.ReasonNotSynced, fmt.Sprintf("the proxy did not sync within %.0f minutes", timeout.Minutes())}
+	return false, &problem{v1alpha1.ReasonNotSynced, fmt.Sprintf("the proxy did not sync within %.0f minutes", timeout.Minutes())}
 }
 
 // catchUp restarts, one at a time, the working proxies that do not run the last good template.
@@ -87,7 +94,7 @@ func (sp *sitePlanner) catchUp(revision string) {
 	step.Proven = true
 
 	// There is no better template to return to, so a failure only stops further restarts.
-	if failure, n := sp.watchStep(), sp.stepNode(); failure != nil {
+	if failure, n := sp.watchStep(), find(sp.managed, step.Node); failure != nil {
 		if !n.isObserved() && sp.passed(step.StartTime.Add(brakeWindow)) {
 			step.Node = "" // a node that may never report again must not block the others for ever
 		} else {
@@ -96,7 +103,7 @@ func (sp *sitePlanner) catchUp(revision string) {
 		}
 	}
 	if step.Node == "" {
-		remaining := where(sp.trialOrder(), func(n *NodeSummary) bool { return sp.needsRestart(n, revision) })
+		remaining := where(trialOrder(sp.managed), func(n *NodeSummary) bool { return sp.needsRestart(n, revision) })
 		if len(remaining) == 0 || sp.anyStarting() || sp.failsWhereTried(revision) {
 			rollout.Step = nil
 			return
@@ -121,13 +128,6 @@ func (sp *sitePlanner) planRestarts(revision string) {
 	}
 }
 
-func (sp *sitePlanner) stepNode() *NodeSummary {
-	if i := slices.IndexFunc(sp.managed, func(n *NodeSummary) bool { return n.Node == sp.status.Rollout.Step.Node }); i >= 0 {
-		return sp.managed[i]
-	}
-	return nil
-}
-
 // hasOutdatedPod reports whether the node's pod is from another revision, or older than the last kubectl rollout restart.
 func (sp *sitePlanner) hasOutdatedPod(n *NodeSummary, revision string) bool {
 	restartedAt := sp.daemonSet.templateAnnotation(annotationRestartedAt)
@@ -140,15 +140,27 @@ func (sp *sitePlanner) needsRestart(n *NodeSummary, revision string) bool {
 
 // anyStarting reports whether a proxy has just stopped or started. No other is restarted meanwhile.
 func (sp *sitePlanner) anyStarting() bool {
-	return slices.ContainsFunc(sp.managed, func(n *NodeSummary) bool {
-		return !n.Offline && !n.Serving && (n.Pod == nil || n.Pod.Failure == "") && !sp.passed(n.ProxySince.Add(syncTimeout))
-	})
+	return slices.ContainsFunc(sp.managed, sp.isStarting)
+}
+
+func (sp *sitePlanner) isStarting(n *NodeSummary) bool {
+	return !n.Offline && !n.Serving && (n.Pod == nil || n.Pod.Failure == "") && !sp.passed(n.ProxySince.Add(syncTimeout))
 }
 
 // failsWhereTried reports whether some nodes run the revision, and it has synced on none of them.
 func (sp *sitePlanner) failsWhereTried(revision string) bool {
 	tried := where(sp.managed, func(n *NodeSummary) bool { return n.Pod != nil && n.Pod.Revision == revision })
 	return len(tried) > 0 && !slices.ContainsFunc(tried, func(n *NodeSummary) bool { return n.syncedWith(revision) })
+}
+
+func (n *NodeSummary) passingChecks() []string {
+	var passing []string
+	for _, check := range n.checks() {
+		if check.Cause == api.CauseReachable {
+			passing = append(passing, checkName(check))
+		}
+	}
+	return passing
 }
 
 // brokenCheck describes the first of the named checks that now fails, or returns "".

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
@@ -62,7 +61,7 @@ func (sp *sitePlanner) lastGood() *template {
 	if good := templateFrom(sp.status.Rollout.LastGood); good != nil {
 		return good
 	}
-	sp.status.Rollout = v1alpha1.Rollout{}
+	sp.status.Rollout = v1alpha1.Rollout{Move: sp.status.Rollout.Move}
 	if sp.daemonSet.revision() == "" || !slices.ContainsFunc(sp.managed, (*NodeSummary).proxyWorks) {
 		return nil
 	}
@@ -77,7 +76,7 @@ func (sp *sitePlanner) lastGood() *template {
 // that is held back. It returns nil if the Site is invalid, or if that template has failed before.
 func (sp *sitePlanner) candidate(good *template) *template {
 	rollout := &sp.status.Rollout
-	if failed := rollout.Failed; failed != nil && sp.site.Annotations[api.AnnotationRetry] != "" && sp.site.Annotations[api.AnnotationRetry] != failed.Retry {
+	if rollout.Failed != nil && sp.retryAsked(rollout.Failed) {
 		rollout.Failed = nil
 	}
 	if sp.site.problem != nil {
@@ -154,13 +153,11 @@ func (sp *sitePlanner) try(good, candidate *template) bool {
 	}
 	if step := rollout.Step; step != nil {
 		if failure := sp.watchStep(); failure != nil {
-			rollout.Failed = &v1alpha1.FailedRollout{Revision: revision, Retry: sp.site.Annotations[api.AnnotationRetry]}
-			sp.report(v1alpha1.ConditionRolloutFailed, &problem{failure.reason, fmt.Sprintf(
-				"the change of %s was rolled back, because on node %s %s. Fix the change, or try it again: kubectl mooring retry %s", change, step.Node, failure.message, sp.Name)})
+			rollout.Failed = sp.fail(step, "the change of "+change, failure)
 			return false
 		}
 		// A node whose agent is down could not report the result, so it catches up afterwards.
-		remaining := where(sp.trialOrder(), func(n *NodeSummary) bool { return !step.Proven || n.isObserved() && sp.needsRestart(n, revision) })
+		remaining := where(trialOrder(sp.managed), func(n *NodeSummary) bool { return !step.Proven || n.isObserved() && sp.needsRestart(n, revision) })
 		switch {
 		case step.Node != "":
 		case len(remaining) == 0 && step.Proven:
@@ -182,7 +179,7 @@ func (sp *sitePlanner) try(good, candidate *template) bool {
 func (sp *sitePlanner) waitBeforeTrial(good, candidate *template) *problem {
 	step, pull := sp.status.Rollout.Step, sp.problems[v1alpha1.ConditionImageProblem]
 	switch {
-	case len(sp.trialOrder()) == 0:
+	case len(trialOrder(sp.managed)) == 0:
 		return &problem{v1alpha1.ReasonWaitingForNode, "for a node to come online"}
 	case sp.daemonSet == nil || sp.Current.Status.Rollout.LastGood == nil:
 		return &problem{v1alpha1.ReasonRestarting, "for the last good template to be in place"}
@@ -197,17 +194,33 @@ func (sp *sitePlanner) waitBeforeTrial(good, candidate *template) *problem {
 	return nil
 }
 
-// rolloutFailure returns the condition of a rollout that failed in an earlier plan, or nil.
+// fail returns the record of a failed step, which keeps it from being tried again.
+func (sp *sitePlanner) fail(step *v1alpha1.RolloutStep, change string, failure *problem) *v1alpha1.FailedRollout {
+	return &v1alpha1.FailedRollout{
+		Revision: step.Revision, Retry: sp.site.Annotations[api.AnnotationRetry], Reason: failure.reason,
+		Message: fmt.Sprintf("%.1500s was rolled back, because on node %s %s. Fix the change, or try it again: kubectl mooring retry %s", change, step.Node, failure.message, sp.Name),
+	}
+}
+
+func (sp *sitePlanner) retryAsked(failed *v1alpha1.FailedRollout) bool {
+	retry := sp.site.Annotations[api.AnnotationRetry]
+	return retry != "" && retry != failed.Retry
+}
+
+// rolloutFailure describes the change or the move that was rolled back, or returns nil.
 func (sp *sitePlanner) rolloutFailure() *problem {
-	stored := meta.FindStatusCondition(sp.Current.Status.Conditions, string(v1alpha1.ConditionRolloutFailed))
-	if stored == nil || sp.status.Rollout.Failed == nil {
+	failed := sp.status.Rollout.Failed
+	if move := sp.status.Rollout.Move; move != nil {
+		failed = cmp.Or(failed, move.Failed)
+	}
+	if failed == nil {
 		return nil
 	}
-	return &problem{v1alpha1.ConditionReason(stored.Reason), stored.Message}
+	return &problem{failed.Reason, failed.Message}
 }
 
 // trialOrder returns the online nodes, best first for a trial: a change can be judged only where things worked before it.
-func (sp *sitePlanner) trialOrder() []*NodeSummary {
+func trialOrder(nodes []*NodeSummary) []*NodeSummary {
 	rank := func(n *NodeSummary) int {
 		switch {
 		case !n.proxyWorks():
@@ -219,7 +232,7 @@ func (sp *sitePlanner) trialOrder() []*NodeSummary {
 		}
 		return 0
 	}
-	online := where(sp.managed, func(n *NodeSummary) bool { return !n.Offline })
+	online := where(nodes, func(n *NodeSummary) bool { return !n.Offline })
 	slices.SortStableFunc(online, func(a, b *NodeSummary) int { return cmp.Compare(rank(a), rank(b)) })
 	return online
 }

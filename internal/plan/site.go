@@ -92,7 +92,7 @@ func (snap *Snapshot) PlanSite(in SiteInput) SitePlan {
 	hasFinalizer := slices.Contains(in.Current.Finalizers, api.FinalizerBrake)
 	if sp.site.DeletionTimestamp == nil {
 		sp.plan.AddFinalizer = !hasFinalizer
-	} else if sp.daemonSet == nil && !slices.ContainsFunc(in.Nodes, func(n *NodeSummary) bool { return n.Labelled == in.Name }) {
+	} else if sp.daemonSet == nil && !sp.needsDaemonSet() && !slices.ContainsFunc(in.Nodes, func(n *NodeSummary) bool { return n.Labelled == in.Name }) {
 		sp.plan.RemoveFinalizer = hasFinalizer
 		return sp.plan
 	}
@@ -127,6 +127,14 @@ func where(nodes []*NodeSummary, matches func(*NodeSummary) bool) []*NodeSummary
 		}
 	}
 	return matching
+}
+
+// find returns the node of this name, or nil.
+func find(nodes []*NodeSummary, name string) *NodeSummary {
+	if i := slices.IndexFunc(nodes, func(n *NodeSummary) bool { return n.Node == name }); i >= 0 {
+		return nodes[i]
+	}
+	return nil
 }
 
 func nameSet(nodes []*NodeSummary) sets.Set[string] {

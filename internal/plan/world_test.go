@@ -46,9 +46,12 @@ type world struct {
 	sitePlans  map[string]plan.SitePlan
 	events     []plan.Event
 	pullChecks []*plan.Pod
+	pullImages map[*plan.Pod]string
 	// mutateDaemonSet, if set, is an admission webhook.
 	mutateDaemonSet func(*appsv1.DaemonSet)
 	lastID          int
+	// passes counts the passes that had work to do.
+	passes int
 
 	leader
 }
@@ -67,7 +70,7 @@ type leader struct {
 func newWorld(t *testing.T) *world {
 	w := &world{
 		t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
-		nodes:     map[string]*corev1.Node{},
+		nodes: map[string]*corev1.Node{}, pullImages: map[*plan.Pod]string{},
 		nodePlans: map[string]plan.NodePlan{}, sitePlans: map[string]plan.SitePlan{},
 		Cluster: plan.Cluster{
 			WriteErrors: map[plan.SiteWrite]string{},
@@ -110,6 +113,14 @@ func (w *world) site(name, spec string) *plan.Site {
 	return w.Sites[i]
 }
 
+// findSite returns the Site of this name, or nil.
+func (w *world) findSite(name string) *plan.Site {
+	if i := slices.IndexFunc(w.Sites, func(s *plan.Site) bool { return s.Name == name }); i >= 0 {
+		return w.Sites[i]
+	}
+	return nil
+}
+
 // node adds a Linux node at 10.20.0.5 whose agent has found no proxy.
 func (w *world) node(name string, labels set) *corev1.Node {
 	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), Labels: set{}, Annotations: set{}}}
@@ -145,7 +156,7 @@ func (w *world) sync(n *corev1.Node) {
 // foreign adds a DaemonSet with this pod spec, on the host's network.
 func (w *world) foreign(name, podSpec string) {
 	w.t.Helper()
-	ds := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}}
+	ds := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name, UID: types.UID(w.nextID())}}
 	ds.Spec.Template.Spec = parse[corev1.PodSpec](w.t, podSpec)
 	ds.Spec.Template.Spec.HostNetwork = true
 	if trimmed := plan.DaemonSetFrom(ds, namespace); trimmed != nil {
@@ -184,6 +195,7 @@ func (w *world) settle() (writes int) {
 			return writes
 		}
 		writes += wrote
+		w.passes++
 	}
 	w.t.Fatal("the plan does not converge")
 	return 0
@@ -230,7 +242,7 @@ func (w *world) inform() {
 		}
 	}
 
-	cluster := fmt.Sprintf("%v %v %v %v %v %p", w.Settings, w.Config.Paused, w.Addresses, w.Cilium, w.WriteErrors, w.Config.Data) + w.Published.Encode()
+	cluster := fmt.Sprintf("%v %v %v %v %v %v %p", w.Settings, w.ServerVersion == nil, w.Config.Paused, w.Addresses, w.Cilium, w.WriteErrors, w.Config.Data) + w.Published.Encode()
 	for _, ds := range w.DaemonSets {
 		cluster += fmt.Sprint(" ", ds, ds.UID, ds.Image)
 		if ds.Stored != nil {
@@ -239,6 +251,9 @@ func (w *world) inform() {
 	}
 	for _, site := range w.Sites {
 		cluster += fmt.Sprint(site.UID, site.Generation, site.DeletionTimestamp, site.Annotations, site.Status.Rollout.Failed == nil)
+		if move := site.Status.Rollout.Move; move != nil {
+			cluster += fmt.Sprint(move.From, move.Step.Node, move.Failed == nil)
+		}
 	}
 	if first := w.seenCluster == ""; cluster != w.seenCluster {
 		w.seenCluster = cluster
@@ -279,9 +294,7 @@ func (w *world) pass() (writes int, worked bool) {
 		worked = true
 		w.inform()
 		snapshot, in := w.tracker.SiteInput(name)
-		if i := slices.IndexFunc(w.Sites, func(s *plan.Site) bool { return s.Name == name }); i >= 0 {
-			in.Current = w.Sites[i]
-		}
+		in.Current = w.findSite(name)
 		p := snapshot.PlanSite(in)
 		if w.sitePlans[name] = p; !p.RecheckAt.IsZero() {
 			w.dueSites[name] = p.RecheckAt
@@ -337,7 +350,7 @@ func (w *world) applySite(in plan.SiteInput, p plan.SitePlan) (writes int) {
 	if p.CreatePullCheck != nil && !refused(plan.ObjectPullCheck) {
 		pod := plan.PodFrom(p.CreatePullCheck, namespace)
 		pod.Created = w.now
-		w.pullChecks = append(w.pullChecks, pod)
+		w.pullChecks, w.pullImages[pod] = append(w.pullChecks, pod), p.CreatePullCheck.Spec.Containers[0].Image
 		writes++
 	}
 	for _, pod := range w.pods {

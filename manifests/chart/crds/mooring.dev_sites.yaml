@@ -436,6 +436,12 @@ spec:
                     description: Failed is the change that was rolled back, for as
                       long as the Site still asks for it.
                     properties:
+                      message:
+                        type: string
+                      reason:
+                        description: Reason and Message are those of the condition
+                          RolloutFailed.
+                        type: string
                       retry:
                         description: Retry is the value that the annotation mooring.dev/retry
                           had then. Any other value asks for another try.
@@ -444,6 +450,8 @@ spec:
                         description: Revision names the pod template that failed.
                         type: string
                     required:
+                    - message
+                    - reason
                     - revision
                     type: object
                   lastGood:
@@ -468,6 +476,67 @@ spec:
                     required:
                     - revision
                     - template
+                    type: object
+                  move:
+                    description: Move is set while a node moves in from another Site,
+                      or after that has failed.
+                    properties:
+                      failed:
+                        description: Failed is set if the proxy did not work. The
+                          node then goes back, and the others stay where they are.
+                        properties:
+                          message:
+                            type: string
+                          reason:
+                            description: Reason and Message are those of the condition
+                              RolloutFailed.
+                            type: string
+                          retry:
+                            description: Retry is the value that the annotation mooring.dev/retry
+                              had then. Any other value asks for another try.
+                            type: string
+                          revision:
+                            description: Revision names the pod template that failed.
+                            type: string
+                        required:
+                        - message
+                        - reason
+                        - revision
+                        type: object
+                      from:
+                        description: From is the Site that the node comes from.
+                        type: string
+                      step:
+                        description: RolloutStep is the restart of one node's proxy.
+                        properties:
+                          checks:
+                            description: Checks are the ClusterIP checks that passed
+                              on the node before the restart, and so must pass after
+                              it.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          node:
+                            description: Node is empty between two restarts.
+                            type: string
+                          proven:
+                            description: Proven is set once the revision has worked
+                              on a node.
+                            type: boolean
+                          revision:
+                            description: Revision names the pod template that the
+                              proxies are moving to.
+                            type: string
+                          startTime:
+                            format: date-time
+                            type: string
+                        required:
+                        - revision
+                        type: object
+                    required:
+                    - from
+                    - step
                     type: object
                   step:
                     description: Step is set while proxies are being restarted, one
