@@ -50,6 +50,9 @@ type Proxy struct {
 	// Revision identifies the pod template of a running managed proxy; see api.RevisionDir. It is empty if the
 	// proxy does not report one.
 	Revision string `json:"revision,omitempty"`
+	// Problem is set if the proxy runs and is seen not to do its job. Detail is what was seen.
+	Problem api.Cause `json:"problem,omitempty"`
+	Detail  string    `json:"detail,omitempty"`
 }
 
 // Dataplane is a place in the kernel where a proxy keeps its rules.
@@ -146,15 +149,29 @@ func FamilyOf(ip netip.Addr) Family {
 // APIService is the Check.Service of the API server's own ClusterIP.
 const APIService = "default/kubernetes"
 
-// Check is the verdict on one Service in one IP family.
+// Resolver is the Check.Service of the pods' DNS server, where that is not a Service.
+const Resolver = "resolver"
+
+// Origin is the network namespace that a check's packets start from.
+type Origin string
+
+// The origins.
+const (
+	FromHost Origin = ""
+	FromPod  Origin = "pod"
+)
+
+// Check is the verdict on one Service in one IP family, from one origin.
 type Check struct {
-	// Service is NAMESPACE/NAME.
+	// Service is NAMESPACE/NAME, or Resolver.
 	Service string `json:"service"`
 	Family  Family `json:"family"`
+	From    Origin `json:"from,omitempty"`
 	// Address is the ClusterIP and port.
 	Address string    `json:"address"`
 	Cause   api.Cause `json:"cause"`
-	Detail  string    `json:"detail,omitempty"`
+	// Detail is the evidence for the Cause. It holds no counter or time, so it stays the same while the fault does.
+	Detail string `json:"detail,omitempty"`
 }
 
 // Source names the part of the facts that a Warning is about.
