@@ -25,6 +25,12 @@ const (
 	WrongProtocol Outcome = "answers in another protocol"
 	WrongCert     Outcome = "shows a certificate that is not the cluster's"
 	ExpiredCert   Outcome = "shows a certificate that is out of date by this node's clock"
+	// Stalled is a connection that opens, and whose TLS handshake or large exchange never ends.
+	Stalled Outcome = "connects, and then stalls"
+	// DNSServerFailure, DNSRefused and DNSOtherError are answers of a DNS server that carry an error code.
+	DNSServerFailure Outcome = "answers SERVFAIL"
+	DNSRefused       Outcome = "answers REFUSED"
+	DNSOtherError    Outcome = "answers with a DNS error"
 )
 
 // Failed reports whether the address did not answer as it should.
@@ -33,6 +39,11 @@ func (o Outcome) Failed() bool { return o != Answered }
 // WrongAnswer reports whether something answered, but not as the Service would.
 func (o Outcome) WrongAnswer() bool {
 	return o == WrongServer || o == WrongProtocol || o == WrongCert || o == ExpiredCert
+}
+
+// DNSError reports whether a DNS server was reached, and answered with an error code.
+func (o Outcome) DNSError() bool {
+	return o == DNSServerFailure || o == DNSRefused || o == DNSOtherError
 }
 
 // Dial opens a new "tcp" or "udp" connection. The connection is nil unless the outcome is Answered.

@@ -15,7 +15,7 @@ const maxListed = 3
 
 func (e evidence) verdict() facts.Check {
 	cause, detail := e.diagnose()
-	return facts.Check{Service: e.Service, Family: facts.FamilyOf(e.address.Addr()), Address: e.address.String(), Cause: cause, Detail: detail}
+	return facts.Check{Service: e.Service, Family: facts.FamilyOf(e.address.Addr()), From: e.from, Address: e.address.String(), Cause: cause, Detail: detail}
 }
 
 // diagnose returns the first cause that the evidence supports, and a detail for the operator.

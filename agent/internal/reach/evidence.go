@@ -51,6 +51,14 @@ type evidence struct {
 	latency time.Duration
 	// direct holds the outcome for each endpoint, in order. It is empty if the endpoints were not probed.
 	direct []probe.Outcome
+	// fromHost is the outcome of the same exchange with the ClusterIP from the host. It is empty unless the check
+	// starts in a pod, and has failed.
+	fromHost probe.Outcome
+	// largestPacket is the size of the largest IP packet with which a stalled exchange finishes. It is 0 unless
+	// an exchange stalled, and smaller packets were seen to cure that.
+	largestPacket int
+	// repeat makes the exchange once more, from the same origin, with the ClusterIP or an endpoint.
+	repeat func(context.Context, netip.AddrPort) probe.Outcome
 }
 
 func (e evidence) noRoute() bool { return slices.Contains(e.tries, probe.NoRoute) }
@@ -74,6 +82,7 @@ func collectEvidence(ctx context.Context, t Target, proxies Proxies, clusterCA *
 	}
 
 	e, start := evidence{Target: t, proxies: proxies}, time.Now()
+	e.repeat = func(ctx context.Context, address netip.AddrPort) probe.Outcome { return t.try(ctx, address, clusterCA) }
 	e.tries = probeAll(slices.Repeat([]netip.AddrPort{t.address}, tries))
 	e.latency = time.Since(start)
 	if (probeEndpoints || !e.passed()) && !e.noRoute() && proxies.mayServe() {

@@ -48,7 +48,7 @@ func (t Target) try(ctx context.Context, address netip.AddrPort, clusterCA *x509
 		err = secured.HandshakeContext(ctx)
 	case dnsUDP:
 		err = queryDNS(ctx, conn, t.address.Addr())
-	case plainTCP:
+	case plainTCP, echoTCP:
 	}
 	return classify(err)
 }

@@ -25,6 +25,19 @@ const (
 	plainTCP protocol = iota
 	apiTLS
 	dnsUDP
+	// echoTCP sends several full packets, and expects as many back.
+	echoTCP
+)
+
+// path says where a Target's endpoints are, seen from the pod that checks it.
+type path int
+
+const (
+	anywhere path = iota
+	// toNeighbour leads to another pod on this node, so the answer may cross a bridge without being routed.
+	toNeighbour
+	// toItself leads back to the pod that asks, which is the hairpin.
+	toItself
 )
 
 // Target is one ClusterIP and port.
@@ -35,6 +48,11 @@ type Target struct {
 	protocol protocol
 	// endpoints are those that this node's proxy should use, sorted.
 	endpoints []netip.AddrPort
+
+	from facts.Origin
+	// source is the address of the pod that the packets leave. It is the zero value for the host.
+	source netip.Addr
+	path   path
 }
 
 // Targets returns a Target for the Service's port in each IP family that the node has. Port 0 means the first
