@@ -25,6 +25,7 @@ var cloudInitNames = map[string]facts.Provider{
 type instanceData struct {
 	V1 struct {
 		CloudName string `json:"cloud_name"`
+		Platform  string `json:"platform"`
 		Region    string `json:"region"`
 		Zone      string `json:"availability_zone"`
 	} `json:"v1"`
@@ -52,6 +53,11 @@ func fromCloudInit(root hostfs.Root) (*facts.Cloud, error) {
 	return parseInstanceData(data)
 }
 
+func providerNamed(name string) (facts.Provider, bool) {
+	provider := cmp.Or(cloudInitNames[name], facts.Provider(name))
+	return provider, provider.Known() && provider != facts.None
+}
+
 func parseInstanceData(data []byte) (*facts.Cloud, error) {
 	var doc instanceData
 	if err := json.Unmarshal(data, &doc); err != nil {
@@ -60,13 +66,18 @@ func parseInstanceData(data []byte) (*facts.Cloud, error) {
 			return nil, fmt.Errorf("malformed: %w", err)
 		}
 	}
-	name, meta := doc.V1.CloudName, doc.DS.MetaData
-	provider := cmp.Or(cloudInitNames[name], facts.Provider(name))
-	if !provider.Known() || provider == facts.None {
+	meta, evidence := doc.DS.MetaData, "cloud_name="+doc.V1.CloudName
+	provider, known := providerNamed(doc.V1.CloudName)
+	if !known {
+		// cloud-id falls back to the platform too. The platform ec2 names no provider, because many clouds copy that API.
+		provider, known = providerNamed(doc.V1.Platform)
+		evidence = "platform=" + doc.V1.Platform
+	}
+	if !known {
 		return nil, nil
 	}
 	found := &facts.Cloud{
-		Provider: provider, Evidence: "cloud_name=" + name,
+		Provider: provider, Evidence: evidence,
 		Region: truncate(doc.V1.Region), Zone: truncate(doc.V1.Zone), InstanceType: truncate(meta.InstanceType),
 	}
 	if provider == facts.Azure { // on Azure, availability_zone holds the fault domain
