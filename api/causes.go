@@ -30,6 +30,12 @@ const (
 	CauseBridgeSkipsNetfilter     Cause = "BridgeSkipsNetfilter"
 	CauseHairpinOff               Cause = "HairpinOff"
 	CauseWrongRoute               Cause = "WrongRoute"
+	CauseInterfaceDown            Cause = "InterfaceDown"
+	CauseReversePathFilter        Cause = "ReversePathFilter"
+	CauseConntrackFull            Cause = "ConntrackFull"
+	CauseNotTracked               Cause = "NotTracked"
+	CauseForeignNAT               Cause = "ForeignNAT"
+	CauseNotMasqueraded           Cause = "NotMasqueraded"
 	// CauseUnknown is a check that failed for none of the causes above.
 	CauseUnknown Cause = "Unknown"
 )
@@ -40,17 +46,20 @@ const (
 	CauseNotChecked      Cause = "NotChecked"
 )
 
+// fromDebugPod ends a remedy that changes the host. The pod needs neither SSH nor a working pod network.
+const fromDebugPod = " from a debug pod: kubectl debug node/NODE -it --profile=sysadmin --image=busybox -- chroot /host"
+
 var causeRemedies = map[Cause]string{
 	CauseReachable:                "Nothing to do.",
-	CauseNoRoute:                  "Give the node a default route, or a route that covers the Service range.",
+	CauseNoRoute:                  "Add a default route, or one that covers the Service range," + fromDebugPod,
 	CauseNoProxy:                  "Find out why nothing proxies this node: kubectl mooring explain NODE.",
 	CauseStaleRules:               "The proxy that wrote these rules is gone: start it again, or let Mooring take over.",
-	CauseProxyNotSynced:           "Read the proxy's log: it cannot reach the API server, or may not list Services.",
-	CauseShadowed:                 "Delete the dead proxy's rules, and leave those of the live one.",
+	CauseProxyNotSynced:           "Give the proxy an API address that the node can reach (for the managed one, the Site's spec.apiServer), and the right to list Services.",
+	CauseShadowed:                 "Delete the dead proxy's rules, and leave those of the live one," + fromDebugPod,
 	CauseNoEndpoints:              "The node is not at fault: give the Service a ready endpoint.",
-	CauseEndpointsUnreachable:     "Fix the network path from this node to the Service's endpoints.",
+	CauseEndpointsUnreachable:     "Open the path from this node to the endpoints named, in the CNI, the VPN or the network's firewall.",
 	CauseSomeEndpointsUnreachable: "Fix the network path to the endpoints named, or the endpoints themselves.",
-	CauseLocalFirewall:            "Let the node's firewall pass traffic to the Service range.",
+	CauseLocalFirewall:            "Accept the pod and Service ranges ahead of the rule named" + fromDebugPod,
 	CauseWrongServer:              "Something else answers on this address: look for a local network or NAT rule that overlaps the Service range.",
 	CauseProxyStalled:             "Fix the address that the proxy dials, or the path to it: it works from old rules, and misses every change.",
 	CauseRulesMissing:             "Mooring restarts its own proxy; delete the pod of any other. Then stop whatever flushes the node's rules.",
@@ -59,15 +68,21 @@ var causeRemedies = map[Cause]string{
 	CauseProbeNotRunning:          "Find out why the probe's pod does not run on this node: kubectl mooring explain NODE.",
 	CauseNoSuchService:            "The node is not at fault: create the Service, or correct its name in checks.services.",
 	CauseEndpointsRefuse:          "The node is not at fault: set the Service's targetPort to the port that its pods listen on.",
-	CauseDNSFails:                 "The DNS server is reached, and answers with an error: read its log.",
+	CauseDNSFails:                 "The DNS server is reached, and answers with an error: correct its config or its access to the API server, or restart its pods.",
 	CausePathMTU:                  "Lower the MTU of the pod network to the size named, or let ICMP through on that path.",
-	CauseForwardingOff:            "Set the sysctl named to 1, and find what switches it off.",
-	CauseBridgeSkipsNetfilter:     "Load br_netfilter, and set the sysctl named to 1.",
-	CauseHairpinOff:               "Set hairpinMode in the CNI's config.",
-	CauseWrongRoute:               "Add a route for the Service range through the interface that leads to the cluster.",
-	CauseUnknown:                  "Read the agent's log on this node.",
+	CauseForwardingOff:            "Set the sysctl named to 1, also in /etc/sysctl.d," + fromDebugPod,
+	CauseBridgeSkipsNetfilter:     "Load br_netfilter, and set the sysctl named to 1," + fromDebugPod,
+	CauseHairpinOff:               "Set hairpinMode to true in the CNI's config, then recreate the node's pods.",
+	CauseWrongRoute:               "Route the Service range and the endpoints through the interface that leads to the cluster" + fromDebugPod,
+	CauseInterfaceDown:            "Delete the pod of the CNI or VPN that owns the interface named, or bring it up" + fromDebugPod,
+	CauseReversePathFilter:        "Set the sysctl named to 2, or route both directions through one interface," + fromDebugPod,
+	CauseConntrackFull:            "Find the pod that opens so many connections, or raise net.netfilter.nf_conntrack_max" + fromDebugPod,
+	CauseNotTracked:               "Exempt the pod and Service ranges from the rule named" + fromDebugPod,
+	CauseForeignNAT:               "Exempt the Service range from the rule named" + fromDebugPod,
+	CauseNotMasqueraded:           "Switch on masquerading in the CNI's config, or give the endpoints' network a route back to this node's pods.",
+	CauseUnknown:                  "Nothing on the node was seen to cause this. Compare with other nodes (kubectl mooring check), then look at NetworkPolicies and the network between them.",
 	CauseAgentNotRunning:          "Check that the node is online, and that the agent's pod runs on it.",
-	CauseNotChecked:               "Wait for the agent's first check. If none comes, read its log.",
+	CauseNotChecked:               "Wait for the agent's first check. If none comes, set the Site's spec.apiServer to an address that the node can reach.",
 }
 
 // Remedy says what an operator can do next. It is empty for an unknown cause.
