@@ -149,7 +149,7 @@ packages: ## Install the Debian packages that the lab and the tests need
 	@[ -x $(CLOUD_INIT) ] || ! command -v apt-get >/dev/null || tools/unpack-cloud-init.sh $(CLOUD_INIT)
 
 .PHONY: tools
-tools: ## Fetch Kubernetes and etcd into the cache (KUBE_VERSION, KUBE_BIN_DIR)
+tools: ## Fetch Kubernetes, etcd and CoreDNS into the cache (KUBE_VERSION, KUBE_BIN_DIR)
 	@go run ./test/lab/cmd/fetch
 
 .PHONY: bin/lab-echo

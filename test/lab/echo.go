@@ -86,7 +86,7 @@ func (h *Host) fetch(ctx context.Context, url string, timeout time.Duration, dia
 	return answer, err
 }
 
-// Pod is a running echo server, in the default namespace and on the pod network.
+// Pod is a running echo server, in the default namespace.
 type Pod struct {
 	Name string
 	IP   netip.Addr
@@ -95,11 +95,22 @@ type Pod struct {
 
 // RunPod starts an echo pod on the host's Node, with the label app=name, and waits until it answers.
 func (h *Host) RunPod(ctx context.Context, name string) (*Pod, error) {
+	return h.runPod(ctx, name, false)
+}
+
+// RunHostNetworkPod is RunPod in the host's own network. A host has room for one.
+func (h *Host) RunHostNetworkPod(ctx context.Context, name string) (*Pod, error) {
+	return h.runPod(ctx, name, true)
+}
+
+func (h *Host) runPod(ctx context.Context, name string, hostNetwork bool) (*Pod, error) {
 	pods := h.lab.Client.CoreV1().Pods(metav1.NamespaceDefault)
 	_, err := pods.Create(ctx, &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}},
 		Spec: corev1.PodSpec{
 			NodeName:                     h.Name,
+			HostNetwork:                  hostNetwork,
+			DNSPolicy:                    corev1.DNSClusterFirstWithHostNet,
 			AutomountServiceAccountToken: new(false),
 			Tolerations:                  []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 			Containers:                   []corev1.Container{{Name: "echo", Image: echoImage}},

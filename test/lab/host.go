@@ -128,7 +128,7 @@ func (h *Host) booted(ctx context.Context) error {
 }
 
 func (h *Host) initEnvironment() []string {
-	shared := []string{h.lab.programs.Checkout, h.lab.programs.KubeDir}
+	shared := []string{h.lab.programs.Checkout, h.lab.programs.KubeDir, filepath.Dir(h.lab.programs.CoreDNS())}
 	if self, err := os.Executable(); err == nil {
 		shared = append(shared, filepath.Dir(self))
 	}

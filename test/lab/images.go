@@ -83,6 +83,7 @@ func (l *Lab) saveImages(ctx context.Context, dir string, options Options) error
 		"kube-proxy.tar": proxy,
 		"pause.tar":      {Tags: []string{PauseImage}, Entrypoint: []string{"/echo", "pause"}, Files: echo},
 		"echo.tar":       {Tags: []string{echoImage}, Entrypoint: []string{"/echo", "serve"}, Files: echo},
+		"coredns.tar":    {Tags: []string{dnsImage}, Entrypoint: []string{"/coredns"}, Files: map[string]string{"/coredns": l.programs.CoreDNS()}},
 	} {
 		if err := image.Save(filepath.Join(dir, name)); err != nil {
 			return err

@@ -140,7 +140,7 @@ func checkMachine(set programs.Set) error {
 	if len(missing) > 0 {
 		return fmt.Errorf("it needs %s: run `make packages`", strings.Join(missing, ", "))
 	}
-	return set.Require()
+	return errors.Join(set.Require(), set.RequireCoreDNS())
 }
 
 // CNIPlugins returns the folder of this machine's CNI plugins, or "".

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,12 +16,15 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/mooring-dev/mooring/test/expect"
 	"github.com/mooring-dev/mooring/test/internal/process"
 )
 
 const (
-	// DNSIP is the address that pods are given for cluster DNS. Nothing serves it unless a test does.
-	DNSIP = "10.96.0.10"
+	// BridgeName is the bridge that [Host.InstallBridgeCNI] puts pods on.
+	BridgeName = "cni0"
+
+	cniConfig = "/etc/cni/net.d/10-lab.conflist"
 
 	unusedPlugins = `"io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs", "io.containerd.snapshotter.v1.btrfs",
   "io.containerd.snapshotter.v1.devmapper", "io.containerd.snapshotter.v1.zfs"`
@@ -74,6 +78,8 @@ type NodeOptions struct {
 	Taints []corev1.Taint
 	// NoCNI leaves the node NotReady, running only hostNetwork pods, until [Host.InstallCNI].
 	NoCNI bool
+	// Bridge puts the node's pods on a bridge, as [Host.InstallBridgeCNI] does.
+	Bridge bool
 	// KubeletFlags are added to the kubelet's own, such as --provider-id.
 	KubeletFlags []string
 }
@@ -101,8 +107,12 @@ func (l *Lab) AddNode(ctx context.Context, options NodeOptions) (*Node, error) {
 }
 
 func (n *Node) start(ctx context.Context, options NodeOptions) error {
+	installCNI := n.InstallCNI
+	if options.Bridge {
+		installCNI = n.InstallBridgeCNI
+	}
 	if !options.NoCNI {
-		if err := n.InstallCNI(); err != nil {
+		if err := installCNI(); err != nil {
 			return err
 		}
 	}
@@ -160,15 +170,31 @@ func (n *Node) configureKubelet(options NodeOptions) error {
 		n.WriteFile("/etc/kubernetes/kubelet.yaml", fmt.Sprintf(kubeletConfig, n.lab.path("ca.crt"), cert, key, taints)))
 }
 
-// InstallCNI gives the host's pods a network, routed to those of all other hosts.
-func (h *Host) InstallCNI() error {
+// InstallCNI gives the host's pods a network, routed to those of all other hosts. Each pod has a routed veth, as with Calico.
+func (h *Host) InstallCNI() error { return h.writeCNI(`"type":"ptp"`) }
+
+// InstallBridgeCNI is InstallCNI with the pods on one bridge, as with Flannel. The machine needs br_netfilter.
+func (h *Host) InstallBridgeCNI() error {
+	err := h.InNetwork(func() error {
+		const prefix = "/proc/sys/net/bridge/bridge-nf-call-"
+		return errors.Join(os.WriteFile(prefix+"iptables", []byte("1"), 0), os.WriteFile(prefix+"ip6tables", []byte("1"), 0))
+	})
+	if err != nil {
+		return fmt.Errorf("a pod network on a bridge is %w: run `modprobe br_netfilter`: %w", expect.ErrUnavailable, err)
+	}
+	return h.writeCNI(`"type":"bridge","bridge":"` + BridgeName + `","isGateway":true,"hairpinMode":true`)
+}
+
+// RemoveCNI deletes the CNI's config. Pods that run keep their network, and no other gets one.
+func (h *Host) RemoveCNI() error { return h.RemoveFile(cniConfig) }
+
+func (h *Host) writeCNI(plugin string) error {
 	ranges, routes := fmt.Sprintf(`[{"subnet":%q}]`, h.PodCIDRs[0]), `{"dst":"0.0.0.0/0"}`
 	if h.options.IPv6 {
 		ranges, routes = ranges+fmt.Sprintf(`,[{"subnet":%q}]`, h.PodCIDRs[1]), routes+`,{"dst":"::/0"}`
 	}
-	// ptp routes each pod. With a bridge, Services would also depend on the machine having br_netfilter.
-	return h.WriteFile("/etc/cni/net.d/10-lab.conflist", fmt.Sprintf(
-		`{"cniVersion":"1.0.0","name":"lab","plugins":[{"type":"ptp","ipam":{"type":"host-local","ranges":[%s],"routes":[%s]}}]}`, ranges, routes))
+	return h.WriteFile(cniConfig, fmt.Sprintf(
+		`{"cniVersion":"1.0.0","name":"lab","plugins":[{%s,"ipam":{"type":"host-local","ranges":[%s],"routes":[%s]}}]}`, plugin, ranges, routes))
 }
 
 // Object returns the Node that has this host's name.

@@ -30,10 +30,10 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:
 subjects: [{kind: ServiceAccount, name: kube-proxy, namespace: kube-system}]
 `
 
-// InstallProvider makes the cluster look like AKS: it adds kube-public/aks-cluster-metadata and the DaemonSet
-// kube-system/kube-proxy, which runs on nodes with [ProviderLabel].
+// InstallProvider makes the cluster look like AKS: it adds kube-public/aks-cluster-metadata, and kube-proxy and
+// CoreDNS in kube-system, which run on nodes with [ProviderLabel].
 func (l *Lab) InstallProvider(ctx context.Context) error {
-	if err := l.Apply(ctx, providerObjects); err != nil {
+	if err := l.Apply(ctx, providerObjects+"---"+clusterDNS); err != nil {
 		return err
 	}
 	proxy := l.proxyDaemonSet(ProxyOptions{Name: "kube-proxy"})

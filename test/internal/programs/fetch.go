@@ -18,7 +18,7 @@ import (
 
 const officialReleases = "https://dl.k8s.io/release"
 
-// Fetch fills the cache with whatever is missing from it, and says what it is doing on progress.
+// Fetch adds Kubernetes and etcd to the cache if they are missing, and says what it is doing on progress.
 func (s Set) Fetch(ctx context.Context, progress io.Writer) error {
 	if len(s.missing(kubernetes)) > 0 {
 		if s.userSupplied {
@@ -42,10 +42,7 @@ func (s Set) fetchKubernetes(ctx context.Context, progress io.Writer) error {
 	releases := os.Getenv("KUBE_RELEASE_URL")
 	if conda := findConda(); conda != "" && releases == "" {
 		fmt.Fprintf(progress, "Installing Kubernetes %s from conda-forge into %s\n", s.Version, prefix)
-		err := publish(prefix, func(dir string) error {
-			return run(ctx, conda, "create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge",
-				"kubernetes-server="+s.Version, "kubernetes-client="+s.Version)
-		})
+		err := installFromConda(ctx, conda, prefix, "kubernetes-server="+s.Version, "kubernetes-client="+s.Version)
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
@@ -65,6 +62,12 @@ func (s Set) fetchKubernetes(ctx context.Context, progress io.Writer) error {
 			}
 		}
 		return nil
+	})
+}
+
+func installFromConda(ctx context.Context, conda, prefix string, packages ...string) error {
+	return publish(prefix, func(dir string) error {
+		return run(ctx, conda, append([]string{"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge"}, packages...)...)
 	})
 }
 

@@ -1,4 +1,4 @@
-// Package programs finds and fetches the pinned Kubernetes and etcd programs that the lab runs.
+// Package programs finds and fetches the pinned Kubernetes, etcd and CoreDNS programs that the lab runs.
 package programs
 
 import (

@@ -1,11 +1,12 @@
 // Command echo is the program in the lab's own images.
 //
 //	echo pause    does nothing until it is stopped, as a pod's sandbox must
-//	echo serve    answers HTTP on port 8080 with its host name, and /fetch?url=U with the answer of U
+//	echo serve    answers HTTP on port 8080 with its host name, /echo?text=T with T, and /fetch?url=U with the answer of U
 package main
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -15,7 +16,8 @@ import (
 	"time"
 )
 
-const fetchTimeout = time.Second
+// client accepts any certificate: the pod has no CA, and only shows whether a handshake ends.
+var client = &http.Client{Timeout: time.Second, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -49,6 +51,7 @@ func serve() error {
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, name) })
+	mux.HandleFunc("/echo", func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, r.FormValue("text")) })
 	mux.HandleFunc("/fetch", fetch)
 	return (&http.Server{Addr: ":8080", Handler: mux, ReadHeaderTimeout: time.Minute}).ListenAndServe()
 }
@@ -60,7 +63,7 @@ func fetch(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	request.Close = true // a kept connection would outlive the rules that routed it
-	response, err := (&http.Client{Timeout: fetchTimeout}).Do(request)
+	response, err := client.Do(request)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadGateway)
 		return

@@ -1,4 +1,4 @@
-// Command fetch fills the cache with the Kubernetes programs and etcd, for `make tools`.
+// Command fetch fills the cache with the Kubernetes programs, etcd and CoreDNS, for `make tools`.
 package main
 
 import (
@@ -28,5 +28,8 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	return set.Fetch(ctx, os.Stderr)
+	if err := set.Fetch(ctx, os.Stderr); err != nil {
+		return err
+	}
+	return set.FetchCoreDNS(ctx, os.Stderr)
 }
