@@ -1,0 +1,259 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"syscall"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/lab"
+)
+
+// expand fills in the ranges that a row cannot know: $FAR holds the provider's pods, and $PODS the node's.
+func (n *Node) expand(text string) string {
+	return strings.NewReplacer("$FAR", n.cluster.Provider.PodCIDRs[0], "$PODS", n.PodCIDRs[0]).Replace(text)
+}
+
+func scripts(inject, fix string) injection {
+	return func(t *testing.T, n *Node) func() {
+		n.sh(t, n.expand(inject))
+		return func() { n.sh(t, n.expand(fix)) }
+	}
+}
+
+func sysctlOff(key string) injection {
+	return scripts("echo 0 >/proc/sys/net/"+key, "echo 1 >/proc/sys/net/"+key)
+}
+
+// rule adds a rule with the -A or -I in the command, and deletes it with -D.
+func rule(command string) injection {
+	return scripts(command, strings.NewReplacer(" -A ", " -D ", " -I ", " -D ").Replace(command))
+}
+
+func dropPolicy(iptables string) injection {
+	return scripts(iptables+" -P FORWARD DROP", iptables+" -P FORWARD ACCEPT")
+}
+
+// nftTable adds a table, given as FAMILY NAME.
+func nftTable(table, chains string) injection {
+	return scripts(fmt.Sprintf("nft 'table %s { %s; }'", table, chains), "nft delete table "+table)
+}
+
+func route(spec string) injection { return scripts("ip route add "+spec, "ip route del "+spec) }
+
+func onRouter(match string) injection {
+	return func(t *testing.T, n *Node) func() { return n.dropOnRouter(t, n.expand(match)) }
+}
+
+func narrow(to string, out, back int) injection {
+	return func(t *testing.T, n *Node) func() { return n.narrowPath(t, n.expand(to), out, back) }
+}
+
+func bridgePorts(inject, fix string) injection {
+	const each = "for port in /sys/class/net/" + lab.BridgeName + "/brif/*; do bridge link set dev ${port##*/} %s; done"
+	return scripts(fmt.Sprintf(each, inject), fmt.Sprintf(each, fix))
+}
+
+func cutPeers(t *testing.T, n *Node) func() {
+	expect.Must(t, n.CutPeers(t.Context()))
+	return func() { expect.Must(t, n.RestorePeers(t.Context())) }
+}
+
+func cutOneDNSPod(t *testing.T, n *Node) func() {
+	pods, err := n.cluster.Provider.Pods(t.Context(), "k8s-app=kube-dns")
+	expect.Must(t, err)
+	return n.dropOnRouter(t, fmt.Sprintf("ip saddr { %s, %s } ip daddr %s", n.IP, n.PodCIDRs[0], pods[0].Status.PodIP))
+}
+
+// impostor sends the API server's ClusterIP to another HTTPS server, as a VPN or a captive portal does.
+func impostor(t *testing.T, n *Node) func() {
+	listener, err := net.Listen("tcp", lab.RouterIP+":0")
+	expect.Must(t, err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.NotFoundHandler(), ErrorLog: log.New(io.Discard, "", 0)}}
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	return nftTable("ip portal", fmt.Sprintf(
+		"chain pods { type nat hook prerouting priority -150; ip daddr %s tcp dport 443 dnat to %s; }", lab.KubernetesIP, listener.Addr()))(t, n)
+}
+
+func cacheWith(plugins string) injection {
+	return func(t *testing.T, n *Node) func() {
+		n.runCache(t, plugins)
+		return func() { n.runCache(t, forwardToClusterDNS) }
+	}
+}
+
+func cacheAnswers(code string) injection {
+	return cacheWith("template ANY ANY {\nrcode " + code + "\n}")
+}
+
+func killCache(t *testing.T, n *Node) func() {
+	n.cache.Kill()
+	return func() { n.runCache(t, forwardToClusterDNS) }
+}
+
+// removePodNetwork leaves the node as it is after a reboot without its CNI.
+func removePodNetwork(t *testing.T, n *Node) func() {
+	expect.Must(t, n.RemoveCNI())
+	expect.Eventually(t, "the kubelet to miss the CNI", func(ctx context.Context) error {
+		if n.Ready(ctx) == nil {
+			return fmt.Errorf("%s is still Ready", n.Name)
+		}
+		return nil
+	})
+	// Without its config, containerd cannot take down a pod's network, so the pods are stopped from below.
+	n.sh(t, `for link in $(ip -o link show type veth | grep -o 'veth[0-9a-f]*'); do ip link delete $link; done`)
+	probes, err := n.Pods(t.Context(), api.LabelAppName+" in (mooring-probe, mooring-probe-neighbour)")
+	expect.Must(t, err)
+	for _, pod := range probes {
+		expect.Must(t, n.cluster.Client.CoreV1().Pods(pod.Namespace).Delete(t.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
+	}
+	return func() {
+		expect.Must(t, n.InstallCNI())
+		expect.Eventually(t, "the pod network", n.Ready)
+		n.deletePods(t, "app="+n.Pod.Name)
+		n.Pod, err = n.RunPod(t.Context(), n.Pod.Name)
+		expect.Must(t, err)
+	}
+}
+
+// flush needs no fix, since Mooring restarts its own proxy.
+func flush(script string) injection { return scripts(script, harmlessFirewall) }
+
+func proxyIn(mode lab.ProxyMode, flags ...string) func(*testing.T, *Node) {
+	return func(t *testing.T, n *Node) {
+		n.runProxy(t, mode, flags...)
+		n.moveEndpoint(t) // only the new proxy can follow this
+	}
+}
+
+func (n *Node) moveEndpoint(t *testing.T) {
+	t.Helper()
+	n.cluster.services.Lock()
+	defer n.cluster.services.Unlock()
+	expect.Must(t, n.unchecked.Move(t.Context()))
+}
+
+// thenMove moves an endpoint after the fault, since old rules work for as long as nothing changes.
+func thenMove(inject injection) injection {
+	return func(t *testing.T, n *Node) func() {
+		fix := inject(t, n)
+		n.moveEndpoint(t)
+		return fix
+	}
+}
+
+// flushForeign is fixed as the remedy says, by a restart of the proxy.
+func flushForeign(script string) injection {
+	return func(t *testing.T, n *Node) func() {
+		n.sh(t, script)
+		return func() {
+			n.sh(t, harmlessFirewall)
+			expect.Must(t, n.proxy.Restart(t.Context()))
+		}
+	}
+}
+
+func killProxy(t *testing.T, n *Node) func() {
+	n.proxy.Kill()
+	return func() { expect.Must(t, n.proxy.Start(t.Context())) }
+}
+
+func removeProxy(t *testing.T, n *Node) func() {
+	n.proxy.Kill()
+	return flushForeign("nft flush ruleset")(t, n)
+}
+
+func freezeProxy(_ *testing.T, n *Node) func() {
+	n.proxy.Signal(syscall.SIGSTOP)
+	return func() { n.proxy.Signal(syscall.SIGCONT) }
+}
+
+// forbidProxy restarts the proxy as a user who may find its Node, and no Service.
+func forbidProxy(t *testing.T, n *Node) func() {
+	expect.Must(t, n.cluster.Apply(t.Context(), `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: nodes-only},
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:heapster"}, subjects: [{kind: User, name: nodes-only}]}`))
+	n.runProxyAs(t, "nodes-only", lab.IPTables)
+	return func() { n.runProxy(t, lab.IPTables) }
+}
+
+func retireBalancer(t *testing.T, n *Node) func() {
+	n.balancer.stop()
+	return func() { n.balancer.start(t) }
+}
+
+// retireBalancerAndRestart has the proxy start with an address that is dead, and so never open its ports.
+func retireBalancerAndRestart(t *testing.T, n *Node) func() {
+	n.balancer.stop()
+	expect.Must(t, n.proxy.Restart(t.Context()))
+	return func() {
+		n.balancer.start(t)
+		expect.Must(t, n.proxy.Restart(t.Context()))
+	}
+}
+
+// silenceBalancer leaves the proxy's connections open, and lets no packet through them.
+func silenceBalancer(t *testing.T, n *Node) func() {
+	_, port, _ := net.SplitHostPort(n.balancer.address)
+	return n.dropOnRouter(t, fmt.Sprintf("ip daddr %s tcp dport %s", n.cluster.Provider.IP, port))
+}
+
+// saveNFTablesRules keeps the table of a proxy in nftables mode, and replaces that proxy with one in iptables mode.
+func saveNFTablesRules(t *testing.T, n *Node) {
+	proxyIn(lab.NFTables)(t, n)
+	expect.Eventually(t, "the rules in nftables mode", func(ctx context.Context) error { return toUnchecked(ctx, n) })
+	n.sh(t, "nft list table ip kube-proxy >/run/dead.nft")
+	proxyIn(lab.IPTables)(t, n)
+}
+
+// takeMetricsPort has another program hold the managed proxy's port when that starts.
+func takeMetricsPort(t *testing.T, n *Node) func() {
+	const proxy = api.LabelAppName + "=" + api.KubeProxyName
+	server := &httptest.Server{Config: &http.Server{Handler: http.NotFoundHandler()}}
+	taken := make(chan error, 1)
+	go func() {
+		taken <- expect.Wait(t.Context(), "the port to be free", func(context.Context) (err error) {
+			server.Listener, err = n.Listen("tcp", fmt.Sprint("127.0.0.1:", api.ManagedMetricsPort))
+			return err
+		})
+	}()
+	n.deletePods(t, proxy)
+	expect.Must(t, <-taken)
+	server.Start()
+	return server.Close
+}
+
+func kubectl(inject, fix string) injection {
+	return func(t *testing.T, n *Node) func() {
+		run := func(command string) {
+			_, err := n.cluster.Kubectl(t.Context(), strings.Fields(command)...)
+			expect.Must(t, err)
+		}
+		run(inject)
+		return func() { run(fix) }
+	}
+}
+
+func wrongTargetPort(t *testing.T, n *Node) func() {
+	expect.Must(t, n.cluster.Apply(t.Context(), serviceFor(farService, lab.EchoPort+1)))
+	return func() { expect.Must(t, n.cluster.Apply(t.Context(), serviceFor(farService, lab.EchoPort))) }
+}
+
+func deleteService(t *testing.T, n *Node) func() {
+	expect.Must(t, n.cluster.Delete(t.Context(), serviceFor(farService, lab.EchoPort)))
+	return func() {
+		var err error
+		n.cluster.farURL, err = n.cluster.expose(t.Context(), farService)
+		expect.Must(t, err)
+	}
+}
