@@ -84,13 +84,7 @@ func (m *machine) joinsThroughInterruptions() string {
 
 	service := m.lab.NewEchoService(t, "boot-life")
 	expect.Eventually(t, "a new Service to answer", func(ctx context.Context) error { return service.Check(ctx, m.Host) })
-	expect.Eventually(t, "the gate to be lifted", func(ctx context.Context) error {
-		node, err := m.Object(ctx)
-		if err == nil && slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == api.TaintServicesNotReady }) {
-			return errors.New("the taint is there")
-		}
-		return err
-	})
+	awaitCause(t, m.Host, corev1.ConditionFalse, api.CauseNoPodNetwork)
 	requests, err := m.lab.RequestsSince(ctx, mark)
 	expect.Must(t, err)
 	if len(requests.Writes().To("certificatesigningrequests").By("system:bootstrap:"+token[:6])) == 0 {
@@ -108,17 +102,26 @@ func (m *machine) joinsThroughInterruptions() string {
 	}
 	if !slices.Contains(node.Spec.Taints, corev1.Taint{Key: "boot", Value: "life", Effect: corev1.TaintEffectPreferNoSchedule}) ||
 		!strings.Contains(node.Annotations[api.AnnotationFacts], `"example.com/rack":"r7"`) ||
-		!strings.Contains(m.sh("cat /var/lib/kubelet/config.yaml"), api.TaintServicesNotReady) {
+		!slices.ContainsFunc(node.Spec.Taints, isGate) {
 		t.Errorf("a taint or the host label is missing: %v %v", node.Spec.Taints, node.Annotations)
 	}
 
 	expect.Must(t, m.InstallCNI())
 	expect.Eventually(t, "the node to be Ready", m.Ready)
+	expect.Eventually(t, "the gate to be lifted", func(ctx context.Context) error {
+		node, err := m.Object(ctx)
+		if err == nil && slices.ContainsFunc(node.Spec.Taints, isGate) {
+			return errors.New("the taint is there")
+		}
+		return err
+	})
 	pod, err := m.RunPod(ctx, "boot-life")
 	expect.Must(t, err)
 	expect.Eventually(t, "the Service to answer a pod", func(ctx context.Context) error { return service.Check(ctx, pod) })
 	return script
 }
+
+func isGate(taint corev1.Taint) bool { return taint.Key == api.TaintServicesNotReady }
 
 func (m *machine) secondRunChangesNothing() {
 	const state = "systemctl show -p MainPID kubelet containerd; find /etc /opt/{mooring,cni} /usr/local/{bin,sbin} -type f -printf '%p %T@\\n'"
@@ -183,14 +186,14 @@ func (m *machine) resets() {
 	m.pipe("", "bash /root/join.sh reset", false, volume+" is busy")
 	expect.Must(m.t, held.Close())
 
-	expect.Must(m.t, m.RemoveFile("/etc/cni/net.d/10-lab.conflist"))
+	expect.Must(m.t, m.RemoveCNI())
 	m.pipe("", "bash /root/join.sh reset", true, "kubectl delete node boot-life")
 	if got := m.sh("cat /root/data/file; ip -o link | wc -l"); got != "precious\n2" {
 		m.t.Errorf("want the volume's data, and only the links lo and eth0; got %q", got)
 	}
 	expect.Eventually(m.t, "every program of the node to end", func(ctx context.Context) error {
 		names, err := m.Run(ctx, "sh", "-c", "cat /proc/[0-9]*/comm")
-		if left := regexp.MustCompile(`kube\S*|containerd\S*|agent|echo`).FindAllString(names, -1); len(left) > 0 {
+		if left := regexp.MustCompile(`kube\S*|containerd\S*|agent|probe|echo`).FindAllString(names, -1); len(left) > 0 {
 			return fmt.Errorf("%v", left)
 		}
 		return err

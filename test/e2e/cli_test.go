@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
@@ -55,11 +56,12 @@ func TestCheckBehindNAT(t *testing.T) {
 	l := withMooring(t)
 	node := l.NewNode(t, lab.NodeOptions{Name: "cli-nat", Subnet: cliSubnet, BehindNAT: true, NoCNI: true, Labels: map[string]string{"where": "cli-nat"}})
 	expect.Must(t, l.Apply(t.Context(), `{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: cli-nat}, spec: {nodeSelector: {matchLabels: {where: cli-nat}}}}`))
-	startPlugin(t, l, "status", "--site=cli-nat", "--wait").ends(0, "cli-nat +1 +1 +1 +1 +Served")
-	startPlugin(t, l, "check", "--site=cli-nat", "--timeout=1m").ends(0, `cli-nat +cli-nat +Passed`, "1 passed, 0 failed")
+	awaitCause(t, node.Host, corev1.ConditionFalse, api.CauseNoPodNetwork)
+	startPlugin(t, l, "check", "--site=cli-nat", "--timeout=5s").ends(1, `cli-nat +cli-nat +Failed +NoPodNetwork`)
 
 	expect.Must(t, node.InstallCNI())
-	expect.Eventually(t, "the pod network", node.Ready)
+	startPlugin(t, l, "status", "--site=cli-nat", "--wait").ends(0, "cli-nat +1 +1 +1 +1 +Served")
+	startPlugin(t, l, "check", "--site=cli-nat", "--timeout=1m").ends(0, `cli-nat +cli-nat +Passed`, "1 passed, 0 failed")
 	service := l.NewEchoService(t, "cli-nat")
 	fromPod := []string{"check", "--node=cli-nat", "--from=pod", "--service=default/cli-nat:http", "--timeout=1m"}
 	startPlugin(t, l, fromPod...).ends(0, "the new Service and default/cli-nat answer")

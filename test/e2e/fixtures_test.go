@@ -71,6 +71,20 @@ func awaitReason(t *testing.T, node *lab.Node, reason api.Reason, managed bool) 
 	expect.Eventually(t, fmt.Sprintf("%s to be %q, managed=%t", node.Name, reason, managed), proxied(node, reason, managed))
 }
 
+// awaitCause waits for the condition ClusterIPReachable.
+func awaitCause(t *testing.T, host *lab.Host, status corev1.ConditionStatus, cause api.Cause) {
+	t.Helper()
+	expect.Eventually(t, fmt.Sprintf("the condition of %s to be %s, %s", host.Name, status, cause), func(ctx context.Context) error {
+		object, err := host.Object(ctx)
+		if err == nil && !slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == api.ConditionClusterIPReachable && c.Status == status && c.Reason == string(cause)
+		}) {
+			return fmt.Errorf("the facts are %s", object.Annotations[api.AnnotationFacts])
+		}
+		return err
+	})
+}
+
 // awaitProxies waits until the facts show just these proxies, each written as "ours iptables live".
 func awaitProxies(t *testing.T, node *lab.Node, want ...string) {
 	t.Helper()

@@ -63,6 +63,8 @@ func TestMainJob(t *testing.T) {
 	awaitLabels(t, factory, map[string]string{api.LabelSite: "factory", api.LabelCloud: "none", api.RolePrefix + "gpu": ""})
 	awaitLabels(t, shop, map[string]string{api.LabelSite: "shop", api.LabelCloud: "aws", api.RolePrefix + "aws": ""})
 	awaitReason(t, providerNode, api.ReasonForeignProxy, false)
+	awaitCause(t, factory.Host, corev1.ConditionFalse, api.CauseNoPodNetwork)
+	expect.Must(t, factory.InstallCNI())
 	factorySite.AwaitCounts(sitetest.Counts{Nodes: 2, Managed: 1, Synced: 1, Reachable: 2})
 	shopSite.AwaitCounts(sitetest.Counts{Nodes: 1, Managed: 1, Synced: 1, Reachable: 1})
 	status := shopSite.AwaitCondition(v1alpha1.ConditionReady, v1alpha1.ReasonServed).Status
