@@ -3,9 +3,7 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -20,21 +18,10 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/internal/informer"
+	"github.com/mooring-dev/mooring/internal/probe/lend"
 )
 
 const defaultCheckInterval = 10 * time.Second
-
-var (
-	apiService = state.Service{Namespace: metav1.NamespaceDefault, Name: "kubernetes"}
-	// dnsServices are the names that installers give to cluster DNS in kube-system.
-	dnsServices = []string{"kube-dns", "coredns", "rke2-coredns-rke2-coredns"}
-)
-
-// checkFindings holds the results of the ClusterIP checks, and a warning for each Service that cannot be checked.
-type checkFindings struct {
-	checks   []facts.Check
-	warnings []string
-}
 
 // serviceWatch caches one Service and its EndpointSlices. The endpoints are needed only when a check fails,
 // but by then the API server may be unreachable.
@@ -51,7 +38,12 @@ type checkDelegate struct {
 	start      func(run ...func(context.Context)) (stop context.CancelFunc)
 	kubeSystem *informer.Informer[corev1.Service]
 	watches    map[state.Service]serviceWatch // the keys have no port
-	warnings   []string
+	// lookedUp holds the keys of the watches that the current Plan needs, and complete is set if all have synced.
+	lookedUp []state.Service
+	complete bool
+	probes   *lend.Borrower
+	// stopProbes is set while the agent listens for the probe.
+	stopProbes context.CancelFunc
 	// lastState stays in use if the ConfigMap mooring-state is deleted or cannot be parsed.
 	lastState state.State
 }
@@ -60,6 +52,7 @@ func (a *agent) watchChecks(ctx context.Context, previous []facts.Check) {
 	var informers sync.WaitGroup
 	defer informers.Wait()
 	d := &checkDelegate{agent: a, kubeSystem: a.client.Services(metav1.NamespaceSystem, a.wakeChecks.Raise), watches: map[state.Service]serviceWatch{}}
+	d.probes = lend.NewBorrower(filepath.Join(string(a.root), lend.SocketPath), a.wakeChecks.Raise)
 	d.start = func(runs ...func(context.Context)) context.CancelFunc {
 		ctx, stop := context.WithCancel(ctx)
 		for _, run := range runs {
@@ -73,17 +66,11 @@ func (a *agent) watchChecks(ctx context.Context, previous []facts.Check) {
 
 // restoreChecks returns the results that the agent published before it restarted. They are published until new
 // checks replace them, so that a restart causes no write.
-func restoreChecks(previous *facts.Facts) (found checkFindings) {
+func restoreChecks(previous *facts.Facts) []facts.Check {
 	if previous == nil {
-		return found
+		return nil
 	}
-	found.checks = previous.Checks
-	for _, w := range previous.Warnings {
-		if w.Source == facts.SourceChecks {
-			found.warnings = append(found.warnings, w.Message)
-		}
-	}
-	return found
+	return previous.Checks
 }
 
 // Plan implements reach.Delegate.
@@ -101,67 +88,58 @@ func (d *checkDelegate) Plan() (reach.Plan, bool) {
 		Proxies:  reach.Proxies{All: proxies.Proxies, Unsynced: proxies.Unsynced},
 	}
 
-	wanted := []state.Service{apiService}
-	for _, name := range dnsServices {
-		if s := d.kubeSystem.Get(metav1.NamespaceSystem, name); s != nil && s.Spec.ClusterIP != corev1.ClusterIPNone {
-			wanted = append(wanted, state.Service{Namespace: metav1.NamespaceSystem, Name: name, Port: reach.DNSPort})
-			break
-		}
+	site := node.Labels[api.LabelSite]
+	d.listenForProbes(site != "")
+	selection := reach.Selection{
+		Node: node, Namespace: d.namespace, Services: d.lastState.CheckServices, Skip: d.lastState.SkippedIn(site),
+		KubeSystem: d.kubeSystem.List(), Lookup: d.lookUp,
 	}
-	wanted = append(wanted, d.lastState.CheckServices...)
-	d.watchOnly(wanted)
-
-	var (
-		warnings []string
-		caErr    error
-		ready    = true
-	)
-	plan.ClusterCA, caErr = d.conn.ClusterCA()
-	for _, s := range wanted {
-		w := d.watches[withoutPort(s)]
-		ready = ready && w.service.Synced() && w.slices.Synced()
-		service := w.service.Get(s.Namespace, s.Name)
-		var (
-			targets []reach.Target
-			err     error
-		)
-		switch {
-		case service == nil:
-			err = errors.New("there is no such Service")
-		case withoutPort(s) == apiService && caErr != nil:
-			err = caErr
-		default:
-			targets, err = reach.Targets(service, s.Port, w.slices.List(), node)
-		}
-		if err != nil {
-			warnings = append(warnings, fmt.Sprintf("%s/%s is not checked: %v", s.Namespace, s.Name, err))
-		}
-		plan.Targets = append(plan.Targets, targets...)
-	}
-	d.warnings = warnings
-	return plan, ready
+	selection.Probe, selection.ProbeErr = d.probes.Peer()
+	plan.ClusterCA, selection.ClusterCAErr = d.conn.ClusterCA()
+	d.lookedUp, d.complete = nil, true
+	plan.Targets = selection.Targets()
+	d.pruneWatches()
+	return plan, d.complete
 }
 
-func withoutPort(s state.Service) state.Service {
+func (d *checkDelegate) listenForProbes(wanted bool) {
+	switch {
+	case wanted && d.stopProbes == nil:
+		d.stopProbes = d.start(d.probes.Run)
+	case !wanted && d.stopProbes != nil:
+		d.stopProbes()
+		d.stopProbes = nil
+	}
+}
+
+// lookUp answers from a watch, which it starts if there is none.
+func (d *checkDelegate) lookUp(s state.Service) (*corev1.Service, []*discoveryv1.EndpointSlice) {
 	s.Port = 0
-	return s
+	d.lookedUp = append(d.lookedUp, s)
+	w, watched := d.watches[s]
+	if !watched {
+		onlyOn := ""
+		if s.Namespace == d.namespace && (s.Name == api.ProbeName || s.Name == api.NeighbourName) {
+			onlyOn = d.nodeName // these have an endpoint on every node of every Site
+		}
+		w = serviceWatch{
+			service: d.client.Service(s.Namespace, s.Name, d.wakeChecks.Raise),
+			slices:  d.client.EndpointSlices(s.Namespace, s.Name, onlyOn, d.wakeChecks.Raise),
+		}
+		w.stop = d.start(w.service.Run, w.slices.Run)
+		d.watches[s] = w
+	}
+	// Whether the watch has synced is read first, so that an empty answer is never taken for a complete one.
+	d.complete = d.complete && w.service.Synced() && w.slices.Synced()
+	return w.service.Get(s.Namespace, s.Name), w.slices.List()
 }
 
-func (d *checkDelegate) watchOnly(wanted []state.Service) {
-	unwanted := maps.Clone(d.watches)
-	for _, s := range wanted {
-		key := withoutPort(s)
-		delete(unwanted, key)
-		if _, ok := d.watches[key]; !ok {
-			w := serviceWatch{
-				service: d.client.Service(s.Namespace, s.Name, d.wakeChecks.Raise),
-				slices:  d.client.EndpointSlices(s.Namespace, s.Name, d.wakeChecks.Raise),
-			}
-			w.stop = d.start(w.service.Run, w.slices.Run)
-			d.watches[key] = w
+// pruneWatches stops the watches that were not looked up.
+func (d *checkDelegate) pruneWatches() {
+	for key, w := range d.watches {
+		if slices.Contains(d.lookedUp, key) {
+			continue
 		}
-	}
-	for key, w := range unwanted {
 		w.stop()
 		delete(d.watches, key)
 		series := prometheus.Labels{"service": key.Namespace + "/" + key.Name}
@@ -172,9 +150,9 @@ func (d *checkDelegate) watchOnly(wanted []state.Service) {
 
 // Checked implements reach.Delegate.
 func (d *checkDelegate) Checked(verdict facts.Check, latency time.Duration) {
-	d.metrics.checks.WithLabelValues(verdict.Service, string(verdict.Family), string(verdict.Cause)).Inc()
+	d.metrics.checks.WithLabelValues(verdict.Service, string(verdict.Family), originLabel(verdict.From), string(verdict.Cause)).Inc()
 	if latency > 0 {
-		d.metrics.checkSeconds.WithLabelValues(verdict.Service, string(verdict.Family)).Observe(latency.Seconds())
+		d.metrics.checkSeconds.WithLabelValues(verdict.Service, string(verdict.Family), originLabel(verdict.From)).Observe(latency.Seconds())
 	}
 	d.log.Debug("Checked a ClusterIP", "check", verdict)
 }
@@ -184,12 +162,12 @@ func (d *checkDelegate) Publish(checks []facts.Check) {
 	before, _ := d.checks.get()
 	for _, c := range checks {
 		switch {
-		case slices.Contains(before.checks, c):
+		case slices.Contains(before, c):
 		case c.Cause == api.CauseReachable:
 			d.log.Info("A ClusterIP answers", "check", c)
 		default:
 			d.log.Warn("A ClusterIP does not work", "check", c, "remedy", c.Cause.Remedy())
 		}
 	}
-	d.checks.set(checkFindings{checks, d.warnings}, d.wakePublisher)
+	d.checks.set(checks, d.wakePublisher)
 }

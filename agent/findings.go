@@ -20,7 +20,7 @@ type findings struct {
 	cloud      cloud.Sources
 	labels     labels.Result
 	proxies    proxyFindings
-	checks     checkFindings
+	checks     []facts.Check
 	overlap    overlapFindings
 }
 
@@ -31,7 +31,7 @@ func (f findings) document() *facts.Facts {
 		BootID:            f.bootID,
 		Proxies:           f.proxies.Proxies,
 		Labels:            f.labels.Labels,
-		Checks:            f.checks.checks,
+		Checks:            f.checks,
 		ServiceOverlap:    f.overlap.Overlap,
 		ManagedDataplanes: f.proxies.Managed,
 		ForeignBeforeBoot: f.proxies.foreignBeforeBoot,
@@ -58,7 +58,6 @@ func (f findings) document() *facts.Facts {
 	doc.Cloud, cloudProblems = f.cloud.Identify(f.providerID)
 	warn(facts.SourceCloud, cloudProblems...)
 	warn(facts.SourceLabels, f.labels.Warnings...)
-	warn(facts.SourceChecks, f.checks.warnings...)
 	shrink(doc)
 	return doc
 }

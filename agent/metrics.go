@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"runtime"
 	"strconv"
 	"sync/atomic"
@@ -25,7 +26,7 @@ var (
 	warningsDesc = prometheus.NewDesc("mooring_agent_warnings",
 		"Warnings in the facts.", []string{"source"}, nil)
 	reachableDesc = prometheus.NewDesc("mooring_agent_service_reachable",
-		"1 if the published verdict on a Service is Reachable, else 0.", []string{"service", "family", "cause"}, nil)
+		"1 if the published verdict on a Service is Reachable, else 0.", []string{"service", "family", "from", "cause"}, nil)
 )
 
 type metrics struct {
@@ -61,13 +62,15 @@ func newMetrics() *metrics {
 	})
 	m.checks = with.NewCounterVec(prometheus.CounterOpts{
 		Name: "mooring_agent_checks_total", Help: "ClusterIP checks by their verdict, before debouncing.",
-	}, []string{"service", "family", "cause"})
+	}, []string{"service", "family", "from", "cause"})
 	m.checkSeconds = with.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "mooring_agent_check_duration_seconds", Help: "Time that a ClusterIP took to answer, when it did.",
 		Buckets: prometheus.ExponentialBuckets(0.001, 3, 8),
-	}, []string{"service", "family"})
+	}, []string{"service", "family", "from"})
 	return m
 }
+
+func originLabel(from facts.Origin) string { return cmp.Or(string(from), "host") }
 
 // Describe implements prometheus.Collector.
 func (*metrics) Describe(descs chan<- *prometheus.Desc) {
@@ -100,9 +103,9 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	for source, count := range warnings {
 		gauge(warningsDesc, count, string(source))
 	}
-	verdicts := map[[3]string]float64{} // a Service may be checked on several ports
+	verdicts := map[[4]string]float64{} // a Service may be checked on several ports
 	for _, c := range doc.Checks {
-		key := [3]string{c.Service, string(c.Family), string(c.Cause)}
+		key := [4]string{c.Service, string(c.Family), originLabel(c.From), string(c.Cause)}
 		if verdicts[key] = 0; c.Cause == api.CauseReachable {
 			verdicts[key] = 1
 		}

@@ -57,7 +57,7 @@ type agent struct {
 	cloud   latest[cloud.Sources]
 	labels  latest[labels.Result]
 	proxies latest[proxyFindings]
-	checks  latest[checkFindings]
+	checks  latest[[]facts.Check]
 	overlap latest[overlapFindings]
 
 	wakePublisher, wakeProxies, wakeChecks wake.Signal
@@ -117,7 +117,7 @@ func Run(ctx context.Context, opts Options) error {
 	start(func(ctx context.Context) { a.watchOverlap(ctx, previous) })
 	checked := restoreChecks(a.ofThisBoot(previous))
 	a.checks.set(checked, a.wakePublisher)
-	start(func(ctx context.Context) { a.watchChecks(ctx, checked.checks) })
+	start(func(ctx context.Context) { a.watchChecks(ctx, checked) })
 	a.publish(ctx)
 	return nil
 }

@@ -36,6 +36,7 @@ const (
 	CauseNotTracked               Cause = "NotTracked"
 	CauseForeignNAT               Cause = "ForeignNAT"
 	CauseNotMasqueraded           Cause = "NotMasqueraded"
+	CauseWrongResolver            Cause = "WrongResolver"
 	// CauseUnknown is a check that failed for none of the causes above.
 	CauseUnknown Cause = "Unknown"
 )
@@ -80,6 +81,7 @@ var causeRemedies = map[Cause]string{
 	CauseNotTracked:               "Exempt the pod and Service ranges from the rule named" + fromDebugPod,
 	CauseForeignNAT:               "Exempt the Service range from the rule named" + fromDebugPod,
 	CauseNotMasqueraded:           "Switch on masquerading in the CNI's config, or give the endpoints' network a route back to this node's pods.",
+	CauseWrongResolver:            "Run the node's DNS cache on this node too. Or give the kubelet's clusterDNS the address that answers, and recreate the node's pods, the probe included.",
 	CauseUnknown:                  "Nothing on the node was seen to cause this. Compare with other nodes (kubectl mooring check), then look at NetworkPolicies and the network between them.",
 	CauseAgentNotRunning:          "Check that the node is online, and that the agent's pod runs on it.",
 	CauseNotChecked:               "Wait for the agent's first check. If none comes, set the Site's spec.apiServer to an address that the node can reach.",

@@ -72,6 +72,13 @@ const (
 	CoordinatorName = "mooring-coordinator"
 	KubeProxyName   = "mooring-kube-proxy"
 
+	// ProbeName is the pod that checks start from, and NeighbourName the other pod on its node. Each is a PodTemplate,
+	// a DaemonSet, a Service of the node's own pod, and the value of LabelAppName on the pods.
+	ProbeName     = "mooring-probe"
+	NeighbourName = "mooring-probe-neighbour"
+	// EchoName is the Service of the coordinators, which the probes use as one on another node.
+	EchoName = "mooring-echo"
+
 	ConfigName = "mooring-config"
 	StateName  = "mooring-state"
 	LeaseName  = CoordinatorName

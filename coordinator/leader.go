@@ -77,6 +77,7 @@ func (c *coordinator) lead(ctx context.Context) {
 	running.Go(func() { l.nodeStatus.Run(ctx, statusWorkers, l.syncNodeStatus) })
 	running.Go(func() { l.sites.Run(ctx, siteWorkers, l.syncSite) })
 	running.Go(func() { l.sendEvents(ctx) })
+	running.Go(func() { l.runProbeSets(ctx) })
 	running.Go(func() { l.state.Run(ctx, 1, l.syncState) })
 	running.Go(func() {
 		l.timers.Run(ctx, 1, func(_ context.Context, name string) error {

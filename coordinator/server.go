@@ -23,6 +23,7 @@ func (c *coordinator) serve(ctx context.Context, resolver *atomic.Pointer[resolv
 		}
 		return errors.New("no address of the API server answers: if ClusterIPs do not work on this node, set --api-server")
 	}))
+	mux.HandleFunc(echoRoute, serveEcho)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(c.Listener); !errors.Is(err, http.ErrServerClosed) {

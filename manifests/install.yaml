@@ -85,6 +85,18 @@ spec:
                 maxLength: 512
                 pattern: ^(https://[^\s]+)?$
                 type: string
+              checks:
+                description: Checks overrides the config's switches for this Site.
+                properties:
+                  dns:
+                    description: DNS checks the DNS server that the node's pods use.
+                    type: boolean
+                  otherNode:
+                    description: |-
+                      OtherNode checks a Service whose pods are on another node. Switch it off if
+                      the Site has no pod network to the rest of the cluster by design.
+                    type: boolean
+                type: object
               kubeProxy:
                 description: KubeProxy overrides the coordinator's flags and config
                   for this Site.
@@ -601,6 +613,42 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
 ---
+# These two policies let the checks through a default-deny policy. They name no source, because kube-proxy
+# masquerades some connections.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: mooring-probe
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-probe
+    app.kubernetes.io/part-of: mooring
+spec:
+  podSelector:
+    matchExpressions:
+      - {key: app.kubernetes.io/name, operator: In, values: [mooring-probe, mooring-probe-neighbour]}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports: [{port: 8080, protocol: TCP}]
+  egress:
+    - {}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: mooring-echo
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-coordinator
+    app.kubernetes.io/part-of: mooring
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: mooring-coordinator
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8080, protocol: TCP}]
+---
 # Outside kube-system, GKE admits critical pods only under a quota that covers their class. This quota sets no limit.
 apiVersion: v1
 kind: ResourceQuota
@@ -752,6 +800,8 @@ metadata:
     app.kubernetes.io/part-of: mooring
 rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, create, update, delete]}
+  # The coordinator makes the probes' DaemonSets from these.
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
   # The coordinator tries a new kube-proxy image in a pod before a rollout, and sets the proxies' readiness gate.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
@@ -858,6 +908,55 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mooring-coordin
 subjects:
   - {kind: ServiceAccount, name: mooring-coordinator, namespace: "mooring-system"}
 ---
+apiVersion: v1
+kind: Service
+metadata:
+  name: mooring-probe
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-probe
+    app.kubernetes.io/part-of: mooring
+spec:
+  ipFamilyPolicy: PreferDualStack
+  internalTrafficPolicy: Local
+  selector:
+    app.kubernetes.io/name: mooring-probe
+  ports:
+    - {name: echo, port: 80, targetPort: echo, protocol: TCP}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: mooring-probe-neighbour
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-probe-neighbour
+    app.kubernetes.io/part-of: mooring
+spec:
+  ipFamilyPolicy: PreferDualStack
+  internalTrafficPolicy: Local
+  selector:
+    app.kubernetes.io/name: mooring-probe-neighbour
+  ports:
+    - {name: echo, port: 80, targetPort: echo, protocol: TCP}
+---
+# The coordinators are the probes' Service on another node.
+apiVersion: v1
+kind: Service
+metadata:
+  name: mooring-echo
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-coordinator
+    app.kubernetes.io/part-of: mooring
+spec:
+  ipFamilyPolicy: PreferDualStack
+  selector:
+    app.kubernetes.io/name: mooring-coordinator
+    mooring.dev/echo: "true"
+  ports:
+    - {name: echo, port: 80, targetPort: metrics, protocol: TCP}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -934,6 +1033,7 @@ spec:
             - {name: nothing, mountPath: /host/sys/kernel, readOnly: true}
             - {name: nothing, mountPath: /host/sys/firmware, readOnly: true}
             - {name: xtables-lock, mountPath: /run/xtables.lock}
+            - {name: probe, mountPath: /host/run/mooring-probe}
       volumes:
         # This volume is required, so that the pod waits until the coordinator has published the API server's address.
         - {name: state, configMap: {name: mooring-state}}
@@ -942,6 +1042,8 @@ spec:
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: nothing, emptyDir: {}}
         - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}
+        # This folder holds only the socket to which the probe pod connects.
+        - {name: probe, hostPath: {path: /run/mooring-probe, type: DirectoryOrCreate}}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -961,6 +1063,8 @@ spec:
       labels:
         app.kubernetes.io/name: mooring-coordinator
         app.kubernetes.io/part-of: mooring
+        # The Service mooring-echo selects this, and so leaves out any replica that has no echo endpoint.
+        mooring.dev/echo: "true"
       annotations:
         # The set-kube-service-host-fqdn annotation makes AKS give the pod the API server's name in place of its ClusterIP.
         kubernetes.azure.com/set-kube-service-host-fqdn: "true"
@@ -1060,6 +1164,120 @@ spec:
       volumes:
         # This volume is optional, because the coordinator itself creates the ConfigMap.
         - {name: state, configMap: {name: mooring-state, optional: true}}
+---
+# The coordinator makes a DaemonSet of this template. One in the manifests would keep "helm --wait" waiting
+# for as long as any node has no pod network.
+apiVersion: v1
+kind: PodTemplate
+metadata:
+  name: mooring-probe
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-probe
+    app.kubernetes.io/part-of: mooring
+template:
+  metadata:
+    labels:
+      app.kubernetes.io/name: mooring-probe
+      app.kubernetes.io/part-of: mooring
+  spec:
+    automountServiceAccountToken: false
+    enableServiceLinks: false
+    terminationGracePeriodSeconds: 5
+    # A probe is of use only beside an agent.
+    nodeSelector:
+      kubernetes.io/os: linux
+    affinity:
+      nodeAffinity:
+        requiredDuringSchedulingIgnoredDuringExecution:
+          nodeSelectorTerms:
+            - matchExpressions:
+                - {key: mooring.dev/site, operator: Exists}
+    tolerations:
+      - operator: Exists
+    containers:
+      - name: probe
+        image: "ghcr.io/mooring-dev/mooring:dev"
+        imagePullPolicy: IfNotPresent
+        command: [/usr/local/bin/probe]
+        args: [--agent=/run/mooring-probe/agent.sock, --pod-ips=$(POD_IPS)]
+        env:
+          - {name: GOMAXPROCS, value: "1"}
+          - {name: POD_IPS, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIPs}}}
+        ports:
+          - {name: echo, containerPort: 8080, protocol: TCP}
+        resources:
+          limits:
+            memory: 32Mi
+          requests:
+            cpu: 1m
+            memory: 6Mi
+        securityContext:
+          runAsNonRoot: true
+          runAsUser: 65532
+          runAsGroup: 65532
+          capabilities: {drop: [ALL]}
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          seccompProfile: {type: RuntimeDefault}
+        volumeMounts:
+          - {name: agent, mountPath: /run/mooring-probe, readOnly: true}
+    volumes:
+      - {name: agent, hostPath: {path: /run/mooring-probe, type: DirectoryOrCreate}}
+---
+# The coordinator makes a DaemonSet of this template. One in the manifests would keep "helm --wait" waiting
+# for as long as any node has no pod network.
+apiVersion: v1
+kind: PodTemplate
+metadata:
+  name: mooring-probe-neighbour
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-probe-neighbour
+    app.kubernetes.io/part-of: mooring
+template:
+  metadata:
+    labels:
+      app.kubernetes.io/name: mooring-probe-neighbour
+      app.kubernetes.io/part-of: mooring
+  spec:
+    automountServiceAccountToken: false
+    enableServiceLinks: false
+    terminationGracePeriodSeconds: 5
+    # A probe is of use only beside an agent.
+    nodeSelector:
+      kubernetes.io/os: linux
+    affinity:
+      nodeAffinity:
+        requiredDuringSchedulingIgnoredDuringExecution:
+          nodeSelectorTerms:
+            - matchExpressions:
+                - {key: mooring.dev/site, operator: Exists}
+    tolerations:
+      - operator: Exists
+    containers:
+      - name: probe
+        image: "ghcr.io/mooring-dev/mooring:dev"
+        imagePullPolicy: IfNotPresent
+        command: [/usr/local/bin/probe]
+        env:
+          - {name: GOMAXPROCS, value: "1"}
+        ports:
+          - {name: echo, containerPort: 8080, protocol: TCP}
+        resources:
+          limits:
+            memory: 32Mi
+          requests:
+            cpu: 1m
+            memory: 6Mi
+        securityContext:
+          runAsNonRoot: true
+          runAsUser: 65532
+          runAsGroup: 65532
+          capabilities: {drop: [ALL]}
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          seccompProfile: {type: RuntimeDefault}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

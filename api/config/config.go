@@ -23,7 +23,7 @@ type Config struct {
 	SyncLabels     []SyncRule `json:"syncLabels,omitempty"`
 	APIServer      string     `json:"apiServer,omitempty"`
 	KubeProxy      KubeProxy  `json:"kubeProxy"`
-	Checks         Checks     `json:"checks,omitzero"`
+	Checks         Checks     `json:"checks"`
 	// LogLevel, when set, replaces the coordinator's --log-level.
 	LogLevel string `json:"logLevel,omitempty"`
 }
@@ -67,7 +67,10 @@ type KubeProxy struct {
 
 // Checks configures the agents' ClusterIP checks.
 type Checks struct {
-	// Services are checked besides the API server's ClusterIP and cluster DNS.
+	// DNS and OtherNode switch two of the built-in checks. A Site can override them.
+	DNS       bool `json:"dns"`
+	OtherNode bool `json:"otherNode"`
+	// Services are checked besides the built-in ones.
 	Services []state.Service `json:"services,omitempty"`
 }
 
@@ -76,6 +79,7 @@ func Default() Config {
 	return Config{
 		RoleMode:       RoleModeSync,
 		ProtectedRoles: []string{"control-plane", "master", "etcd"},
+		Checks:         Checks{DNS: true, OtherNode: true},
 		KubeProxy: KubeProxy{
 			Enabled:       true,
 			Mode:          v1alpha1.ModeIPTables,

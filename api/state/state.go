@@ -35,6 +35,9 @@ type State struct {
 	CheckIntervalSeconds int `json:"checkIntervalSeconds"`
 	// CheckServices are checked besides the API server's ClusterIP and cluster DNS.
 	CheckServices []Service `json:"checkServices,omitempty"`
+	// SkippedChecks are switched off in the config. SiteSkippedChecks replaces them for each Site that differs.
+	SkippedChecks     SkippedChecks            `json:"skippedChecks,omitzero"`
+	SiteSkippedChecks map[string]SkippedChecks `json:"siteSkippedChecks,omitempty"`
 
 	// LastGoodConfig is the data of the last mooring-config that loaded. It is
 	// absent if there never was one.
@@ -86,6 +89,20 @@ type Service struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	Port      int32  `json:"port,omitempty"`
+}
+
+// SkippedChecks says which of the built-in checks are switched off.
+type SkippedChecks struct {
+	DNS       bool `json:"dns,omitempty"`
+	OtherNode bool `json:"otherNode,omitempty"`
+}
+
+// SkippedIn returns the checks that a node of the Site, which may be "", leaves out.
+func (s State) SkippedIn(site string) SkippedChecks {
+	if own, differs := s.SiteSkippedChecks[site]; differs {
+		return own
+	}
+	return s.SkippedChecks
 }
 
 // Parse reads the value of Key. It ignores unknown fields.

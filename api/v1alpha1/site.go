@@ -71,6 +71,19 @@ type SiteSpec struct {
 	// KubeProxy overrides the coordinator's flags and config for this Site.
 	// +optional
 	KubeProxy KubeProxy `json:"kubeProxy,omitzero"`
+
+	// Checks overrides the config's switches for this Site.
+	// +optional
+	Checks Checks `json:"checks,omitzero"`
+}
+
+// Checks switches built-in checks on or off.
+type Checks struct {
+	// DNS checks the DNS server that the node's pods use.
+	DNS *bool `json:"dns,omitempty"`
+	// OtherNode checks a Service whose pods are on another node. Switch it off if
+	// the Site has no pod network to the rest of the cluster by design.
+	OtherNode *bool `json:"otherNode,omitempty"`
 }
 
 // CIDR is an address range, such as 10.20.0.0/16 or fd00:20::/64.

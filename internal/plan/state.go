@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
 )
@@ -36,6 +38,7 @@ func (snap *Snapshot) PlanState(nodes int) state.State {
 			s.Sites[name] = site.apiServer
 		}
 	}
+	s.SkippedChecks, s.SiteSkippedChecks = snap.skippedChecks()
 	// Each change is sent to every agent, so the interval only doubles or halves, and halves with hysteresis.
 	checks := nodes * max(1, len(snap.Addresses.ClusterIPs))
 	for checks > maxChecksPerSecond*s.CheckIntervalSeconds {
@@ -45,6 +48,19 @@ func (snap *Snapshot) PlanState(nodes int) state.State {
 		s.CheckIntervalSeconds = earlier
 	}
 	return s
+}
+
+// skippedChecks returns what the config switches off, and the same for each Site that differs from it.
+func (snap *Snapshot) skippedChecks() (state.SkippedChecks, map[string]state.SkippedChecks) {
+	on := snap.Config.Checks
+	common, sites := state.SkippedChecks{DNS: !on.DNS, OtherNode: !on.OtherNode}, map[string]state.SkippedChecks{}
+	for name, site := range snap.sites {
+		own := state.SkippedChecks{DNS: !ptr.Deref(site.Spec.Checks.DNS, on.DNS), OtherNode: !ptr.Deref(site.Spec.Checks.OtherNode, on.OtherNode)}
+		if own != common {
+			sites[name] = own
+		}
+	}
+	return common, sites
 }
 
 // ConfigEvents returns an Event for each config error or warning that the earlier state lacked, and for a new config.

@@ -46,6 +46,17 @@ agent:
   extraArgs: []
   extraEnv: []
 
+# The two pods on each node of a Site from which Services are checked. They take the agent's nodeSelector and tolerations.
+probe:
+  # For each pod.
+  resources:
+    requests: {cpu: 1m, memory: 6Mi}
+    limits: {memory: 32Mi}
+  # With none, a probe never evicts a workload, and waits on a node that is full.
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+
 coordinator:
   replicas: 2
   # With apiServer, lets the coordinator start before the pod network does. It
@@ -72,6 +83,11 @@ admissionPolicies:
   # One policy lets each agent change only its own annotation on its own Node. The
   # other stops kubelets from changing Mooring's labels and annotations. Without
   # them, the agent's token on any one node can change every Node.
+  enabled: true
+
+networkPolicies:
+  # Two policies let the checks through a default-deny policy in Mooring's namespace.
+  # One of them opens coordinator.port, which also serves the metrics, to every pod.
   enabled: true
 
 monitoring:

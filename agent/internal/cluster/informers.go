@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 
 	"github.com/mooring-dev/mooring/internal/informer"
 )
@@ -36,10 +38,16 @@ func (c *Client) Services(namespace string, changed func()) *informer.Informer[c
 	return newInformer[corev1.Service](c.core, namespace, informer.Source{Name: "services"}, changed)
 }
 
-// EndpointSlices returns an informer for the EndpointSlices of one Service.
-func (c *Client) EndpointSlices(namespace, service string, changed func()) *informer.Informer[discoveryv1.EndpointSlice] {
+// EndpointSlices returns an informer for the EndpointSlices of one Service. Unless onlyOn is empty, it keeps only
+// the endpoints on that node.
+func (c *Client) EndpointSlices(namespace, service, onlyOn string, changed func()) *informer.Informer[discoveryv1.EndpointSlice] {
 	source := informer.Source{Name: "endpointslices", Labels: discoveryv1.LabelServiceName + "=" + service}
-	return newInformer[discoveryv1.EndpointSlice](c.discovery, namespace, source, changed)
+	return newInformer(c.discovery, namespace, source, changed, func(slice *discoveryv1.EndpointSlice) {
+		if onlyOn != "" {
+			own := slices.DeleteFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return ptr.Deref(e.NodeName, "") != onlyOn })
+			slice.Endpoints = slices.Clone(own) // lets go of the array that held them all
+		}
+	})
 }
 
 // ServiceCIDRs returns an informer for the cluster's Service ranges.
@@ -51,12 +59,16 @@ func byName(resource, name string) informer.Source {
 	return informer.Source{Name: resource, Fields: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()}
 }
 
-// newInformer watches the resource that source.Name names, and keeps whole objects without their managedFields.
-func newInformer[T any, Object informer.Object[T]](client rest.Interface, namespace string, source informer.Source, changed func()) *informer.Informer[T] {
+// newInformer watches the resource that source.Name names, and keeps objects without their managedFields,
+// and without what trims take out.
+func newInformer[T any, Object informer.Object[T]](client rest.Interface, namespace string, source informer.Source, changed func(), trims ...func(Object)) *informer.Informer[T] {
 	source.PerNode = true
 	lw := cache.NewFilteredListWatchFromClient(client, source.Name, namespace, func(*metav1.ListOptions) {})
 	m := informer.New(source, listWatcher{lw}, func(object Object) *T {
 		object.SetManagedFields(nil)
+		for _, trim := range trims {
+			trim(object)
+		}
 		return object
 	})
 	m.OnChange, m.OnSynced = func(_, _ *T) { changed() }, changed

@@ -11,9 +11,13 @@ import (
 const (
 	// confirmTime is how long a new verdict must last before it is published, so that a second check confirms it.
 	confirmTime = 2 * time.Second
-	// restartTime replaces confirmTime for a failure during which the ClusterIP still answers. A restarting proxy
-	// looks like that, and is back sooner.
+	// restartTime replaces confirmTime for a failure that looks like a restart of the proxy or of an endpoint,
+	// which is over sooner.
 	restartTime = 8 * time.Second
+	// settleTime is how long after a change of its endpoints a Service is taken to be restarting.
+	settleTime = 10 * time.Second
+	// absenceTime replaces confirmTime for a missing probe or pod network. It covers the replacement of a pod.
+	absenceTime = 25 * time.Second
 	// detailTime replaces confirmTime when the cause is the same and only the detail has changed.
 	detailTime = time.Minute
 
@@ -41,13 +45,17 @@ type debouncer struct {
 
 func isFailure(cause api.Cause) bool { return cause != "" && cause != api.CauseReachable }
 
+func isAbsence(cause api.Cause) bool {
+	return cause == api.CauseProbeNotRunning || cause == api.CauseNoPodNetwork
+}
+
 // proxyWentLive discards the candidate, which was observed before the proxy served.
 func (d *debouncer) proxyWentLive(now time.Time) {
 	d.candidate, d.fastRecoveryUntil = "", now.Add(fastRecoveryWindow)
 }
 
 // observe records a check's verdict, and reports whether the next check should run early.
-func (d *debouncer) observe(now time.Time, seen facts.Check, passed bool) (early bool) {
+func (d *debouncer) observe(now time.Time, seen facts.Check, restarting bool) (early bool) {
 	fastRecovery := now.Before(d.fastRecoveryUntil)
 	if !isFailure(seen.Cause) {
 		d.fastRecoveryUntil = time.Time{}
@@ -64,8 +72,8 @@ func (d *debouncer) observe(now time.Time, seen facts.Check, passed bool) (early
 	d.candidate = seen.Cause
 	d.failures = slices.DeleteFunc(d.failures, func(at time.Time) bool { return now.Sub(at) > flapWindow })
 
-	if wait := d.requiredDuration(seen.Cause, passed, fastRecovery); now.Sub(d.since) < wait {
-		return wait <= restartTime
+	if wait := d.requiredDuration(seen.Cause, restarting, fastRecovery); now.Sub(d.since) < wait {
+		return wait <= restartTime || isAbsence(seen.Cause)
 	}
 	d.published, d.candidate = seen, ""
 	if isFailure(seen.Cause) {
@@ -75,14 +83,16 @@ func (d *debouncer) observe(now time.Time, seen facts.Check, passed bool) (early
 }
 
 // requiredDuration returns how long a cause must last before it is published.
-func (d *debouncer) requiredDuration(seen api.Cause, passed, fastRecovery bool) time.Duration {
+func (d *debouncer) requiredDuration(seen api.Cause, restarting, fastRecovery bool) time.Duration {
 	wait := confirmTime
 	switch {
 	case !isFailure(seen) && (fastRecovery || d.published.Cause == ""):
 		return 0
 	case seen == d.published.Cause:
 		wait = detailTime
-	case isFailure(seen) && passed:
+	case isAbsence(seen):
+		wait = absenceTime
+	case isFailure(seen) && restarting:
 		wait = restartTime
 	}
 	if excess := len(d.failures) - flapThreshold; excess > 0 && isFailure(d.published.Cause) {

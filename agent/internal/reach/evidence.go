@@ -3,11 +3,13 @@ package reach
 import (
 	"context"
 	"crypto/x509"
+	"fmt"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/internal/probe"
 )
@@ -42,6 +44,11 @@ func (p Proxies) mayServe() bool {
 	return p.All == nil || live || starting && !p.Unsynced
 }
 
+// translatesSockets reports whether a proxy swaps a ClusterIP for an endpoint before the routing table is asked.
+func (p Proxies) translatesSockets() bool {
+	return slices.ContainsFunc(p.All, func(p facts.Proxy) bool { return p.State == facts.Live && p.Mode == facts.ModeEBPF })
+}
+
 // evidence is the raw data of one check.
 type evidence struct {
 	Target
@@ -59,23 +66,18 @@ type evidence struct {
 	largestPacket int
 	// repeat makes the exchange once more, from the same origin, with the ClusterIP or an endpoint.
 	repeat func(context.Context, netip.AddrPort) probe.Outcome
+	// alternativeAnswers is set if the pods' resolver has failed, and cluster DNS answers the same pod.
+	alternativeAnswers bool
 }
 
-func (e evidence) noRoute() bool { return slices.Contains(e.tries, probe.NoRoute) }
+func (e evidence) noRoute() bool {
+	return slices.Contains(e.tries, probe.NoRoute) && !e.proxies.translatesSockets()
+}
 
 func (e evidence) passed() bool { return !slices.ContainsFunc(e.tries, probe.Outcome.Failed) }
 
 // collectEvidence probes the ClusterIP. If that fails, or probeEndpoints is set, it also probes the endpoints.
 func collectEvidence(ctx context.Context, t Target, proxies Proxies, clusterCA *x509.CertPool, probeEndpoints bool) evidence {
-	probeAll := func(addresses []netip.AddrPort) []probe.Outcome {
-		outcomes := make([]probe.Outcome, len(addresses))
-		var probes sync.WaitGroup
-		for i, address := range addresses {
-			probes.Go(func() { outcomes[i] = t.try(ctx, address, clusterCA) })
-		}
-		probes.Wait()
-		return outcomes
-	}
 	tries := 1 // the API server gets only one, because every node checks it
 	if t.protocol != apiTLS && len(t.endpoints) > 1 {
 		tries = min(1+triesPerEndpoint*(len(t.endpoints)-1), maxTries)
@@ -83,10 +85,63 @@ func collectEvidence(ctx context.Context, t Target, proxies Proxies, clusterCA *
 
 	e, start := evidence{Target: t, proxies: proxies}, time.Now()
 	e.repeat = func(ctx context.Context, address netip.AddrPort) probe.Outcome { return t.try(ctx, address, clusterCA) }
-	e.tries = probeAll(slices.Repeat([]netip.AddrPort{t.address}, tries))
+	try := func(address netip.AddrPort) probe.Outcome { return e.repeat(ctx, address) }
+	e.tries = atOnce(slices.Repeat([]netip.AddrPort{t.address}, tries), try)
 	e.latency = time.Since(start)
+	if e.lostProbe() {
+		return e
+	}
+
+	var others sync.WaitGroup
 	if (probeEndpoints || !e.passed()) && !e.noRoute() && proxies.mayServe() {
-		e.direct = probeAll(t.endpoints[:min(len(t.endpoints), maxDirect)])
+		others.Go(func() { e.direct = atOnce(t.endpoints[:min(len(t.endpoints), maxDirect)], try) })
+	}
+	// The host sends nothing to an address that only the probe has named.
+	if !e.passed() && t.from == facts.FromPod && t.Service != facts.Resolver {
+		onHost := t
+		onHost.dialer = probe.Dialer{}
+		others.Go(func() { e.fromHost = onHost.try(ctx, t.address, clusterCA) })
+	}
+	if other := t.alternative; !e.passed() && other != nil && other.given.cause == "" {
+		others.Go(func() { e.alternativeAnswers = !other.try(ctx, other.address, nil).Failed() })
+	}
+	others.Wait()
+	if address, stalled := e.stalledAt(); stalled {
+		e.largestPacket = findLargestPacket(ctx, t.lastLargestPacket, func(ctx context.Context, size int) probe.Outcome {
+			return t.withPacketsUpTo(size).try(ctx, address, clusterCA)
+		})
 	}
 	return e
+}
+
+// lostProbe reports whether the probe went away during the check, which then shows nothing.
+func (e evidence) lostProbe() bool {
+	return slices.Contains(e.tries, probe.NoSocket) || slices.Contains(e.direct, probe.NoSocket)
+}
+
+// stalledAt prefers an endpoint, because each connection to the ClusterIP may take another path.
+func (e evidence) stalledAt() (netip.AddrPort, bool) {
+	if i := slices.Index(e.direct, probe.Stalled); i >= 0 {
+		return e.endpoints[i], true
+	}
+	return e.address, slices.Contains(e.tries, probe.Stalled)
+}
+
+// conclude returns the verdict, and leaves to the diagnosis whatever the Target does not explain by itself.
+func (e evidence) conclude() facts.Check {
+	switch {
+	case e.given.cause != "":
+		return e.check(e.given)
+	case e.lostProbe():
+		return e.check(finding{api.CauseProbeNotRunning, "the probe pod does not answer the agent"})
+	case !e.passed() && e.ifFailing.cause != "":
+		return e.check(e.ifFailing)
+	}
+	verdict := e.verdict()
+	// A link-local resolver is a cache on the node by design, so a fault that was found on the way to it comes first.
+	if e.alternativeAnswers && (verdict.Cause == api.CauseUnknown || !e.address.Addr().IsLinkLocalUnicast() && e.tries[0] != probe.DNSServerFailure) {
+		return e.check(finding{api.CauseWrongResolver, fmt.Sprintf("pods are given %s for DNS, which %s; %s answers them at %s",
+			e.address.Addr(), e.tries[0], e.alternative.Service, e.alternative.address.Addr())})
+	}
+	return verdict
 }

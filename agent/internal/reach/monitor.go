@@ -10,6 +10,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/probe"
 )
 
 // Plan says what to check, and how often.
@@ -36,6 +37,8 @@ type targetState struct {
 	Target
 	debouncer
 	due time.Time
+	// settledAt is when the proxy should have caught up with the last change of the endpoints.
+	settledAt time.Time
 	// running is the check under way, if any.
 	running *attempt
 }
@@ -50,21 +53,25 @@ type monitor struct {
 	delegate Delegate
 	plan     Plan
 	targets  []*targetState
-	previous []facts.Check
-	done     chan *attempt
-	probes   sync.WaitGroup
+	// published is what the Delegate last got, or what the agent published before it restarted.
+	published []facts.Check
+	done      chan *attempt
+	probes    sync.WaitGroup
 }
 
 // Run checks each target on its own schedule until ctx ends, and reads the Plan again whenever it is woken.
 // The previous verdicts stay published until new checks replace them.
 func Run(ctx context.Context, delegate Delegate, wake <-chan struct{}, previous []facts.Check) {
-	m := &monitor{delegate: delegate, previous: previous, done: make(chan *attempt)}
+	m := &monitor{delegate: delegate, published: previous, done: make(chan *attempt)}
 	defer m.probes.Wait()
 	for {
 		idle := time.Hour
 		if plan, ok := delegate.Plan(); ok {
 			m.setPlan(plan)
-			m.publish()
+		}
+		if len(m.targets) > 0 {
+			m.published = report(m.targets, m.published)
+			delegate.Publish(m.published)
 			idle = m.startDue(ctx)
 		}
 		select {
@@ -84,20 +91,17 @@ func (m *monitor) setPlan(plan Plan) {
 	})
 	var targets []*targetState
 	for _, t := range plan.Targets {
-		same := func(s *targetState) bool { return s.Service == t.Service && s.address == t.address }
+		same := func(s *targetState) bool { return s.Service == t.Service && s.from == t.from && s.address == t.address }
 		if slices.ContainsFunc(targets, same) {
 			continue
 		}
-		s := &targetState{}
+		var s *targetState
 		if i := slices.IndexFunc(m.targets, same); i >= 0 {
 			s = m.targets[i]
+		} else {
+			s = m.newState(t)
 		}
-		for _, c := range m.previous {
-			if c.Service == t.Service && c.Address == t.address.String() {
-				s.published = c
-			}
-		}
-		s.Target = t
+		s.follow(t, time.Now())
 		if wentLive {
 			s.stop()
 			s.due = time.Time{}
@@ -110,7 +114,35 @@ func (m *monitor) setPlan(plan Plan) {
 			s.stop()
 		}
 	}
-	m.plan, m.targets, m.previous = plan, targets, nil
+	m.plan, m.targets = plan, targets
+}
+
+// newState resumes the verdict that is published for the Target, if there is one.
+func (m *monitor) newState(t Target) *targetState {
+	s := &targetState{}
+	s.endpoints = t.endpoints
+	if i := slices.IndexFunc(m.published, func(c facts.Check) bool { return sameTarget(c, t.check(finding{})) }); i >= 0 {
+		s.published = m.published[i]
+	}
+	return s
+}
+
+// follow takes over what has changed about the Target.
+func (s *targetState) follow(t Target, now time.Time) {
+	otherOrigin := s.source != t.source || s.given.cause != t.given.cause
+	if otherOrigin {
+		// What was seen so far is about something else.
+		s.stop()
+		s.due, s.candidate = time.Time{}, ""
+	}
+	if otherOrigin && t.given.cause == "" || !slices.Equal(s.endpoints, t.endpoints) {
+		s.settledAt = now.Add(settleTime)
+	}
+	if isStandIn(s.published) && otherOrigin && !t.standsIn {
+		s.published = facts.Check{}
+	}
+	t.lastLargestPacket = s.lastLargestPacket
+	s.Target = t
 }
 
 func (s *targetState) stop() {
@@ -138,7 +170,10 @@ func (m *monitor) startDue(ctx context.Context) time.Duration {
 		probeEndpoints := s.published.Cause == api.CauseSomeEndpointsUnreachable || s.candidate == api.CauseSomeEndpointsUnreachable
 		target, plan := s.Target, m.plan
 		m.probes.Go(func() {
-			if a.evidence = collectEvidence(ctx, target, plan.Proxies, plan.ClusterCA, probeEndpoints); ctx.Err() != nil {
+			if a.evidence.Target = target; target.given.cause == "" {
+				a.evidence = collectEvidence(ctx, target, plan.Proxies, plan.ClusterCA, probeEndpoints)
+			}
+			if ctx.Err() != nil {
 				return
 			}
 			select {
@@ -156,7 +191,8 @@ func (m *monitor) finish(a *attempt) {
 		return
 	}
 	s.stop()
-	verdict, now := e.verdict(), time.Now()
+	s.lastLargestPacket = e.largestPacket
+	verdict, now := e.conclude(), time.Now()
 	if !e.passed() {
 		e.latency = 0
 	}
@@ -164,18 +200,10 @@ func (m *monitor) finish(a *attempt) {
 
 	// Jitter keeps agents that started together from checking at the same moment.
 	wait := time.Duration(float64(m.plan.Interval) * (0.9 + 0.2*rand.Float64()))
-	if s.observe(now, verdict, e.passed()) {
+	// A restarting proxy's rules still answer, and a restarting endpoint refuses until it is taken out.
+	restarting := e.given.cause == "" && (e.passed() || now.Before(s.settledAt) || slices.Contains(e.direct, probe.Refused))
+	if s.observe(now, verdict, restarting) {
 		wait = min(wait, confirmTime)
 	}
 	s.due = now.Add(wait)
-}
-
-func (m *monitor) publish() {
-	var checks []facts.Check
-	for _, s := range m.targets {
-		if s.published.Cause != "" {
-			checks = append(checks, s.published)
-		}
-	}
-	m.delegate.Publish(checks)
 }

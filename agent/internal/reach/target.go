@@ -1,11 +1,12 @@
-// Package reach checks that ClusterIPs answer from this host, and diagnoses the cause when one does not.
+// Package reach checks that ClusterIPs answer from this host and from its pods, and diagnoses the cause when one does not.
 package reach
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 
@@ -13,7 +14,9 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/probe"
 )
 
 // DNSPort is the only UDP port that can be checked, because a UDP server answers only in its own protocol.
@@ -25,7 +28,7 @@ const (
 	plainTCP protocol = iota
 	apiTLS
 	dnsUDP
-	// echoTCP sends several full packets, and expects as many back.
+	// echoTCP sends a full packet, and expects one back.
 	echoTCP
 )
 
@@ -53,11 +56,44 @@ type Target struct {
 	// source is the address of the pod that the packets leave. It is the zero value for the host.
 	source netip.Addr
 	path   path
+	dialer probe.Dialer
+	// socket returns a new socket of the pod, given the arguments of socket(2). It is nil for the host.
+	socket func(ctx context.Context, domain, kind int) (*os.File, error)
+	// lastLargestPacket is what the last check found, which saves the next one a search.
+	lastLargestPacket int
+
+	// clusterDNS is set if the server must know the cluster's names, and domain if their suffix is known.
+	clusterDNS bool
+	domain     string
+	// alternative is cluster DNS, where pods are given another resolver.
+	alternative *Target
+
+	// given is the verdict of a Target that cannot be tried, and ifFailing that of one whose only fault is known.
+	given, ifFailing finding
+	// standsIn is set on the one Target that takes the place of all checks from a pod while there is no probe.
+	standsIn bool
 }
 
-// Targets returns a Target for the Service's port in each IP family that the node has. Port 0 means the first
-// TCP port. An error says why the Service cannot be checked.
-func Targets(service *corev1.Service, number int32, endpointSlices []*discoveryv1.EndpointSlice, node *corev1.Node) ([]Target, error) {
+// finding is a cause with its evidence. Its zero value is none.
+type finding struct {
+	cause  api.Cause
+	detail string
+}
+
+func (t Target) check(f finding) facts.Check {
+	c := facts.Check{Service: t.Service, From: t.from, Cause: f.cause, Detail: f.detail}
+	if t.address.IsValid() {
+		c.Family, c.Address = facts.FamilyOf(t.address.Addr()), t.address.String()
+	}
+	return c
+}
+
+// targetsOf returns a Target for the Service's port in each of its IP families. Port 0 means the first TCP port.
+// An error says why the Service, which may be nil, cannot be checked.
+func targetsOf(service *corev1.Service, number int32, endpointSlices []*discoveryv1.EndpointSlice, node *corev1.Node) ([]Target, error) {
+	if service == nil {
+		return nil, errors.New("there is no such Service")
+	}
 	port, err := choosePort(service, number)
 	if err != nil {
 		return nil, err
@@ -69,12 +105,9 @@ func Targets(service *corev1.Service, number int32, endpointSlices []*discoveryv
 	case port.Protocol == corev1.ProtocolUDP:
 		base.protocol = dnsUDP
 	}
-	onlyOn := ""
-	if ptr.Deref(service.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal {
-		onlyOn = node.Name
-	}
+	local := ptr.Deref(service.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal
 
-	var all, own []Target
+	var targets []Target
 	for _, text := range service.Spec.ClusterIPs {
 		ip, err := netip.ParseAddr(text)
 		if err != nil {
@@ -82,18 +115,13 @@ func Targets(service *corev1.Service, number int32, endpointSlices []*discoveryv
 		}
 		t := base
 		t.address = netip.AddrPortFrom(ip, uint16(port.Port))
-		t.endpoints = endpoints(endpointSlices, facts.FamilyOf(ip), port.Name, onlyOn)
-		if all = append(all, t); hasFamily(node, facts.FamilyOf(ip)) {
-			own = append(own, t)
-		}
+		t.endpoints = endpoints(endpointSlices, facts.FamilyOf(ip), port.Name, node, local)
+		targets = append(targets, t)
 	}
-	switch {
-	case len(all) == 0:
+	if len(targets) == 0 {
 		return nil, errors.New("it has no ClusterIP")
-	case len(own) == 0:
-		return all[:1], nil // the node has none of the Service's families, so check the primary one
 	}
-	return own, nil
+	return targets, nil
 }
 
 func choosePort(service *corev1.Service, number int32) (corev1.ServicePort, error) {
@@ -125,33 +153,4 @@ func hasFamily(node *corev1.Node, want facts.Family) bool {
 		ip, err := netip.ParseAddr(text)
 		return err == nil && facts.FamilyOf(ip) == want
 	})
-}
-
-// endpoints selects as kube-proxy does: the ready endpoints, or else the terminating ones that still serve.
-func endpoints(endpointSlices []*discoveryv1.EndpointSlice, want facts.Family, portName, onlyOn string) []netip.AddrPort {
-	var ready, draining []netip.AddrPort
-	for _, slice := range endpointSlices {
-		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool { return ptr.Deref(p.Name, "") == portName && p.Port != nil })
-		if i < 0 || string(slice.AddressType) != string(want) {
-			continue
-		}
-		for _, e := range slice.Endpoints {
-			ip, err := netip.ParseAddr(cmp.Or(e.Addresses...))
-			if err != nil || onlyOn != "" && ptr.Deref(e.NodeName, "") != onlyOn {
-				continue
-			}
-			address := netip.AddrPortFrom(ip, uint16(*slice.Ports[i].Port))
-			switch c := e.Conditions; {
-			case ptr.Deref(c.Ready, true):
-				ready = append(ready, address)
-			case ptr.Deref(c.Serving, true) && ptr.Deref(c.Terminating, false):
-				draining = append(draining, address)
-			}
-		}
-	}
-	if len(ready) == 0 {
-		ready = draining
-	}
-	slices.SortFunc(ready, netip.AddrPort.Compare)
-	return slices.Compact(ready)
 }

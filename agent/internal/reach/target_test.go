@@ -1,6 +1,7 @@
 package reach
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"testing"
@@ -8,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/mooring-dev/mooring/api/state"
 )
 
 func decode[T any](t *testing.T, text string) (value T) {
@@ -46,13 +49,12 @@ func TestTargets(t *testing.T) {
 	} {
 		node := decode[*corev1.Node](t, fmt.Sprintf(
 			`{metadata: {name: here}, spec: {podCIDRs: [%q]}, status: {addresses: [{address: 192.0.2.100}]}}`, tc.podCIDR))
-		targets, err := Targets(decode[*corev1.Service](t, "spec: {"+tc.spec+"}"), tc.port, endpointSlices, node)
+		selection := Selection{Node: node, Lookup: func(state.Service) (*corev1.Service, []*discoveryv1.EndpointSlice) {
+			return decode[*corev1.Service](t, "spec: {"+tc.spec+"}"), endpointSlices
+		}}
 		got := ""
-		if err != nil {
-			got = err.Error()
-		}
-		for _, target := range targets {
-			got += fmt.Sprint(target.address, target.endpoints) + ";"
+		for _, target := range selection.fromHost(state.Service{Port: tc.port}) {
+			got += cmp.Or(target.given.detail, fmt.Sprint(target.address, target.endpoints)+";")
 		}
 		if got != tc.want {
 			t.Errorf("%s, port %d: got %q, want %q", tc.spec, tc.port, got, tc.want)

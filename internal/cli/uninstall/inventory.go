@@ -46,7 +46,11 @@ var (
 	// labelledKinds are the kinds that are found by label, in the order of deletion.
 	// The admission policies are deleted after the RBAC whose permissions they restrict.
 	labelledKinds = []kind{
-		deployments, daemonSets, clusterRoleBindings,
+		deployments, daemonSets,
+		kindOf("PodTemplate", "v1", "podtemplates", false),
+		kindOf("Service", "v1", "services", false),
+		kindOf("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies", false),
+		clusterRoleBindings,
 		kindOf("ClusterRole", rbac, "clusterroles", true),
 		kindOf("RoleBinding", rbac, "rolebindings", true),
 		kindOf("Role", rbac, "roles", true),

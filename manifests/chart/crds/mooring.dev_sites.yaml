@@ -84,6 +84,18 @@ spec:
                 maxLength: 512
                 pattern: ^(https://[^\s]+)?$
                 type: string
+              checks:
+                description: Checks overrides the config's switches for this Site.
+                properties:
+                  dns:
+                    description: DNS checks the DNS server that the node's pods use.
+                    type: boolean
+                  otherNode:
+                    description: |-
+                      OtherNode checks a Service whose pods are on another node. Switch it off if
+                      the Site has no pod network to the rest of the cluster by design.
+                    type: boolean
+                type: object
               kubeProxy:
                 description: KubeProxy overrides the coordinator's flags and config
                   for this Site.

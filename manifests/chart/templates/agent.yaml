@@ -88,6 +88,7 @@ spec:
             - {name: nothing, mountPath: /host/sys/kernel, readOnly: true}
             - {name: nothing, mountPath: /host/sys/firmware, readOnly: true}
             - {name: xtables-lock, mountPath: /run/xtables.lock}
+            - {name: probe, mountPath: /host/run/mooring-probe}
       volumes:
         # This volume is required, so that the pod waits until the coordinator has published the API server's address.
         - {name: state, configMap: {name: mooring-state}}
@@ -96,3 +97,5 @@ spec:
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: nothing, emptyDir: {}}
         - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}
+        # This folder holds only the socket to which the probe pod connects.
+        - {name: probe, hostPath: {path: /run/mooring-probe, type: DirectoryOrCreate}}

@@ -21,6 +21,8 @@ spec:
     metadata:
       labels:
         {{- include "mooring.podLabels" (list "mooring-coordinator" $coordinator.podLabels) | nindent 8 }}
+        # The Service mooring-echo selects this, and so leaves out any replica that has no echo endpoint.
+        mooring.dev/echo: "true"
       annotations:
         # The set-kube-service-host-fqdn annotation makes AKS give the pod the API server's name in place of its ClusterIP.
         {{- merge (dict) ($coordinator.podAnnotations | default dict) (dict "kubernetes.azure.com/set-kube-service-host-fqdn" "true") | toYaml | nindent 8 }}

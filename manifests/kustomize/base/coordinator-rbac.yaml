@@ -49,6 +49,8 @@ metadata:
     app.kubernetes.io/part-of: mooring
 rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, create, update, delete]}
+  # The coordinator makes the probes' DaemonSets from these.
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
   # The coordinator tries a new kube-proxy image in a pod before a rollout, and sets the proxies' readiness gate.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

@@ -33,6 +33,8 @@ spec:
       labels:
         app.kubernetes.io/name: mooring-coordinator
         app.kubernetes.io/part-of: mooring
+        # The Service mooring-echo selects this, and so leaves out any replica that has no echo endpoint.
+        mooring.dev/echo: "true"
       annotations:
         # The set-kube-service-host-fqdn annotation makes AKS give the pod the API server's name in place of its ClusterIP.
         kubernetes.azure.com/set-kube-service-host-fqdn: "true"

@@ -10,4 +10,5 @@ resources:
   - coordinator.yaml
   - kube-proxy-rbac.yaml
   - namespace.yaml
+  - probe.yaml
   - quota.yaml
