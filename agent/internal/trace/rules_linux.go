@@ -1,0 +1,91 @@
+package trace
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/mooring-dev/mooring/agent/internal/netfilter"
+	"github.com/mooring-dev/mooring/api"
+)
+
+const (
+	// burst is the number of attempts that must stand out in a counter against the host's other traffic.
+	burst = 24
+	// window is how long counters are watched, once without the burst and once with it.
+	window = 300 * time.Millisecond
+)
+
+var causeOf = map[netfilter.Effect]api.Cause{
+	netfilter.Drops: api.CauseLocalFirewall, netfilter.Rejects: api.CauseLocalFirewall, netfilter.Untracks: api.CauseNotTracked,
+	netfilter.Redirects: api.CauseForeignNAT, netfilter.SkipsNAT: api.CauseForeignNAT,
+}
+
+// blameRule returns the first rule that is certain to have a wanted effect on the packet. If the rule has a
+// counter, that must also move while the flow is repeated.
+func (x *inquiry) blameRule(ctx context.Context, p netfilter.Packet, wanted func(netfilter.Hit) bool) Finding {
+	walk := func(known map[netfilter.RuleID]netfilter.Truth) netfilter.Result {
+		result := x.rules.Walk(p, known)
+		result.Hits = slices.DeleteFunc(result.Hits, func(h netfilter.Hit) bool { return !wanted(h) })
+		x.unread = cmp.Or(x.unread, result.Err)
+		return result
+	}
+	before := walk(nil)
+	if p.Step == netfilter.Request {
+		x.mark = before.Mark
+	}
+	if len(before.Hits) == 0 {
+		return Finding{}
+	}
+	var known map[netfilter.RuleID]netfilter.Truth
+	if first := before.Hits[0]; !first.Certain {
+		known = countsFlow(ctx, x, func() map[netfilter.RuleID]uint64 { return walk(nil).Counters })
+	} else if _, counted := before.Counters[first.RuleID]; counted {
+		_, _ = x.repeat(ctx, x.samples(), x.patience(p.Step)) // if this fails, no counter moves
+	}
+	after := walk(known)
+	for _, hit := range after.Hits {
+		count, counted := after.Counters[hit.RuleID]
+		if hit.Certain && (!counted || count != before.Counters[hit.RuleID]) {
+			return found(causeOf[hit.Effect], "%s %s %s", hit.Describe(ctx), hit.Effect, p.Step)
+		}
+		x.undecided = x.undecided || !hit.Certain
+	}
+	return Finding{}
+}
+
+// patience is how long it takes for a packet to meet the rules.
+func (x *inquiry) patience(step netfilter.Step) time.Duration {
+	if step == netfilter.Request {
+		return window
+	}
+	return answerTime
+}
+
+// countsFlow says of each counter whether it counts the flow's packets. One that other traffic keeps busy may.
+func countsFlow[K comparable](ctx context.Context, x *inquiry, read func() map[K]uint64) map[K]netfilter.Truth {
+	x.bursts.Lock()
+	defer x.bursts.Unlock()
+	start := read()
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-time.After(window):
+	}
+	middle := read()
+	if _, err := x.repeat(ctx, burst, window); err != nil {
+		return nil
+	}
+	end, answers := read(), map[K]netfilter.Truth{}
+	for key := range start {
+		switch quiet, during := middle[key]-start[key], end[key]-middle[key]; {
+		case middle[key] < start[key] || end[key] < middle[key]: // it was reset
+		case during < burst/4:
+			answers[key] = netfilter.No
+		case during >= 2*quiet+burst/2:
+			answers[key] = netfilter.Yes
+		}
+	}
+	return answers
+}
