@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -41,35 +42,40 @@ func (f Flow) protocol() uint8 {
 
 // open returns a new socket of the flow's origin. It does not use package net, which hides the port of a
 // connection that fails.
-func (f Flow) open(ctx context.Context) (int, error) {
-	domain, kind := unix.AF_INET6, unix.SOCK_STREAM
-	if f.To.Addr().Is4() {
-		domain = unix.AF_INET
-	}
+func (f Flow) open(ctx context.Context) (*os.File, error) {
+	protocol, kind := "tcp", unix.SOCK_STREAM
 	if f.Datagram != nil {
-		kind = unix.SOCK_DGRAM
+		protocol, kind = "udp", unix.SOCK_DGRAM
 	}
-	if f.Socket == nil {
-		return unix.Socket(domain, kind|unix.SOCK_CLOEXEC, 0)
+	network := protocol + "6"
+	if f.To.Addr().Is4() {
+		network = protocol + "4"
 	}
-	file, err := f.Socket(ctx, domain, kind)
+	fd, err := unix.Socket(familyOf(f.To.Addr()), kind|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	defer file.Close()
-	return unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	socket := os.NewFile(uintptr(fd), network)
+	if f.Control != nil {
+		raw, _ := socket.SyscallConn() // it fails only on a nil file
+		if err := f.Control(ctx, network, f.To.String(), raw); err != nil {
+			socket.Close()
+			return nil, err
+		}
+	}
+	return socket, nil
 }
 
 // repeat makes n attempts at once, and waits until all have ended or the time is up.
 func (f Flow) repeat(ctx context.Context, n int, wait time.Duration) ([]attempt, error) {
 	sockets := make([]int, n)
 	for i := range sockets {
-		fd, err := f.open(ctx)
+		socket, err := f.open(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("cannot open a socket: %w", err)
 		}
-		defer unix.Close(fd)
-		sockets[i] = fd
+		defer socket.Close()
+		sockets[i] = int(socket.Fd())
 	}
 	attempts := make([]attempt, n)
 	for i, fd := range sockets {
@@ -140,14 +146,14 @@ func (f Flow) await(fd int, deadline time.Time) error {
 
 // podLinkDown asks through one of the pod's sockets, since the agent cannot enter the pod's network namespace.
 func (f Flow) podLinkDown(ctx context.Context) Finding {
-	fd, err := f.open(ctx)
+	socket, err := f.open(ctx)
 	if err != nil {
 		return Finding{}
 	}
-	defer unix.Close(fd)
+	defer socket.Close()
 	request, _ := unix.NewIfreq(podInterface) // it fails only on a long name
 	switch {
-	case unix.IoctlIfreq(fd, unix.SIOCGIFFLAGS, request) != nil:
+	case unix.IoctlIfreq(int(socket.Fd()), unix.SIOCGIFFLAGS, request) != nil:
 	case request.Uint16()&unix.IFF_UP == 0:
 		return found(api.CauseInterfaceDown, "the pod's interface %s is down", podInterface)
 	case request.Uint16()&unix.IFF_RUNNING == 0:

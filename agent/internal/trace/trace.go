@@ -5,21 +5,24 @@ package trace
 import (
 	"context"
 	"net/netip"
-	"os"
+	"syscall"
 
 	"github.com/mooring-dev/mooring/api"
 )
 
 // Flow is a connection that has failed.
 type Flow struct {
-	// Pod is the address of the pod in which it starts, and Socket makes a socket there. Both are zero for the host.
-	Pod    netip.Addr
-	Socket func(ctx context.Context, domain, kind int) (*os.File, error)
-	To     netip.AddrPort
+	// Pod is the address of the pod in which it starts, and Control moves a socket there, as for a net.Dialer.
+	// Both are zero for the host.
+	Pod     netip.Addr
+	Control func(ctx context.Context, network, address string, socket syscall.RawConn) error
+	To      netip.AddrPort
 	// Endpoints are the addresses to which kube-proxy's rules should translate To. It is empty if none should.
 	Endpoints []netip.AddrPort
 	// OnThisNode holds the addresses, among To and the Endpoints, of this node's own pods.
 	OnThisNode []netip.Addr
+	// ToPods is set if the Endpoints are pods, which should see another pod's own address.
+	ToPods bool
 	// Datagram is the request of a UDP flow. It is nil for TCP.
 	Datagram []byte
 }

@@ -333,9 +333,13 @@ func (x *inquiry) source(ctx context.Context) Finding {
 		return found(api.CauseWrongRoute, "the request takes the route %s and gets no reply, while the endpoint answers over %s", x.server, direct)
 	case x.masqueraded():
 		return found(api.CauseForeignNAT, "NAT gives the request the source address %s, which gets no reply, while the endpoint answers %s", used, direct.source)
-	case x.Pod.IsValid() && (direct.isDefault() || slices.Contains([]string{"device", "veth", "bond", "vlan"}, direct.link.Type())):
-		return found(api.CauseNotMasqueraded, "the request leaves %s with the pod's address and gets no reply, while the endpoint answers the node's address %s", direct.name(), direct.source)
-	case x.Pod.IsValid() || x.first.err != nil:
+	case x.Pod.IsValid():
+		const seen = "the request leaves by %s with the pod's address and gets no reply, while the endpoint answers the node's address %s"
+		if x.ToPods {
+			return found("", seen+", so look for a NetworkPolicy, a source address check, or a missing route back", direct.name(), direct.source)
+		}
+		return found(api.CauseNotMasqueraded, seen, direct.name(), direct.source)
+	case x.first.err != nil:
 		return Finding{}
 	}
 	return found(api.CauseWrongRoute, "the ClusterIP takes the route %s, and so the source address %s, which gets no reply; the endpoint answers %s on %s",
@@ -390,11 +394,10 @@ func (x *inquiry) observations() Finding {
 			seen = "the request takes the policy route " + x.server.String() + ", and no reply comes"
 		}
 	}
-	ruledOut := "this node's routes, "
+	ruledOut := "this node's routes"
 	if x.Pod.IsValid() {
-		ruledOut += "forwarding, "
+		ruledOut += ", forwarding"
 	}
-	ruledOut = strings.TrimSuffix(ruledOut, ", ")
 	switch {
 	case x.unread != nil:
 		ruledOut += "; " + x.unread.Error()
