@@ -75,6 +75,8 @@ const (
 	ConfigName = "mooring-config"
 	StateName  = "mooring-state"
 	LeaseName  = CoordinatorName
+	// InstallLeaseName is a Lease in kube-system. Its holder is the namespace of the one install that may write.
+	InstallLeaseName = "mooring-install"
 
 	LabelAppName   = "app.kubernetes.io/name"
 	LabelManagedBy = "app.kubernetes.io/managed-by"

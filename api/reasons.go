@@ -77,3 +77,13 @@ const (
 	ConfigRefused     ConfigReason = "ConfigRefused"
 	ConfigRuleIgnored ConfigReason = "ConfigRuleIgnored"
 )
+
+// InstallReason is the reason of an Event about mooring-state or the coordinator's Deployment.
+type InstallReason string
+
+// The reasons of Events about the install.
+const (
+	AddressPassedOver InstallReason = "AddressPassedOver"
+	StateNotPublished InstallReason = "StateNotPublished"
+	AnotherInstall    InstallReason = "AnotherInstall"
+)

@@ -47,6 +47,8 @@ type Options struct {
 	Workers int
 	// QPS limits the requests to the API server. Zero leaves that to Workers and the server.
 	QPS float32
+	// Dial replaces the network, HTTP proxies included, for the probes of discovered API addresses.
+	Dial connect.DialFunc
 
 	// Listener serves /metrics, /healthz and /readyz. Run closes it.
 	Listener net.Listener
@@ -58,9 +60,13 @@ type Options struct {
 // coordinator is what a leader and a standby have in common.
 type coordinator struct {
 	Options
-	conn     *connect.Connection
-	clients  cluster.Clients
+	conn    *connect.Connection
+	clients cluster.Clients
+	// unfenced may write without the Lease. It has no rate limit and a short
+	// timeout, so that renewals do not wait for other requests or hang past their deadline.
+	unfenced cluster.Clients
 	fence    *fence
+	health   health
 	tracker  *tracker.Tracker
 	resolver *resolver
 	metrics  *metrics.Metrics
@@ -69,7 +75,8 @@ type coordinator struct {
 }
 
 // Run keeps its caches warm, and leads whenever it holds the Lease. It returns
-// nil once ctx ends, and ErrLeaseLost if it led and no longer does.
+// nil once ctx ends, and ErrLeaseLost if it led and no longer does. While
+// Mooring is installed in another namespace it only waits.
 func Run(ctx context.Context, opts Options) error {
 	opts.Namespace = cmp.Or(opts.Namespace, api.DefaultNamespace)
 	opts.Workers = cmp.Or(opts.Workers, DefaultWorkers)
@@ -98,7 +105,7 @@ func Run(ctx context.Context, opts Options) error {
 		c.resolver = newResolver(c)
 		ready.Store(c.resolver)
 		running.Go(func() { c.resolver.run(background) })
-		err = c.elect(ctx)
+		err = c.asOnlyInstall(ctx, c.elect)
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -127,6 +134,11 @@ func (c *coordinator) connect(ctx context.Context) (err error) {
 		return err
 	}
 	restConfig := c.restConfig()
+	restConfig.Timeout = renewDeadline / 3
+	if c.unfenced, err = cluster.NewClients(restConfig, 0); err != nil {
+		return err
+	}
+	restConfig = c.restConfig()
 	restConfig.Wrap(c.fence.guard)
 	c.clients, err = cluster.NewClients(restConfig, c.QPS)
 	return err

@@ -8,13 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/internal/cluster"
 )
 
 // A standby polls the Lease every retryPeriod, stretched by up to 2.2 for jitter. That puts
@@ -32,7 +32,9 @@ func (c *coordinator) elect(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	}
-	lock, err := c.newLock()
+	ctx, depose := context.WithCancel(ctx)
+	defer depose()
+	lock, err := c.newLock(depose)
 	if err != nil {
 		return err
 	}
@@ -63,7 +65,7 @@ func (c *coordinator) elect(ctx context.Context) error {
 
 	select {
 	case <-ctx.Done():
-		return nil
+		return ErrLeaseLost // Run ignores this if it was told to stop
 	case held := <-elected:
 		leading, stop := context.WithCancel(held)
 		defer stop()
@@ -74,21 +76,14 @@ func (c *coordinator) elect(ctx context.Context) error {
 	}
 }
 
-func (c *coordinator) newLock() (resourcelock.Interface, error) {
+func (c *coordinator) newLock(depose func()) (resourcelock.Interface, error) {
 	host, err := os.Hostname()
 	if err != nil {
 		return nil, err
 	}
-	// The Lease has its own client, so that renewals do not wait for the rate limit or hang past the deadline.
-	config := c.restConfig()
-	config.Timeout = renewDeadline / 3
-	leases, err := cluster.NewClients(config, 0)
-	if err != nil {
-		return nil, err
-	}
-	return fencedLock{fence: c.fence, Interface: &resourcelock.LeaseLock{
+	return &fencedLock{fence: c.fence, depose: depose, Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: c.Namespace, Name: api.LeaseName},
-		Client:     leases.CoordinationV1(),
+		Client:     c.unfenced.CoordinationV1(),
 		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
 	}}, nil
 }
@@ -126,27 +121,55 @@ func (g guarded) RoundTrip(req *http.Request) (*http.Response, error) {
 	return g.RoundTripper.RoundTrip(req)
 }
 
-// fencedLock tells the fence of each renewal.
+// fencedLock tells the fence of each renewal, and keeps a deleted Lease from making two leaders.
+// client-go creates a missing Lease at once, and lets a leader go on until its deadline whoever holds the Lease.
 type fencedLock struct {
 	resourcelock.Interface
 	fence *fence
+	// depose stops the leader's work.
+	depose func()
+
+	// heldByOther says whether another replica held the Lease when it was last seen, and missed when it was first found gone.
+	heldByOther bool
+	missed      time.Time
 }
 
-func (l fencedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+func (l *fencedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := l.Interface.Get(ctx)
+	switch {
+	case err == nil:
+		l.heldByOther, l.missed = record.HolderIdentity != "" && record.HolderIdentity != l.Identity(), time.Time{}
+		if l.heldByOther && l.fence.renewed.Load() != nil {
+			l.depose()
+			return nil, nil, ErrLeaseLost // given the record, client-go might release the other's Lease
+		}
+	case apierrors.IsNotFound(err) && l.heldByOther:
+		if l.missed.IsZero() {
+			l.missed = time.Now()
+		}
+		if time.Since(l.missed) < leaseDuration {
+			return nil, nil, errors.New("the Lease was deleted: waiting for its holder to create it again, or to stop")
+		}
+	}
+	return record, raw, err
+}
+
+func (l *fencedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	return l.write(ctx, record, l.Interface.Create)
 }
 
-func (l fencedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+func (l *fencedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	return l.write(ctx, record, l.Interface.Update)
 }
 
-func (l fencedLock) write(ctx context.Context, record resourcelock.LeaderElectionRecord,
+func (l *fencedLock) write(ctx context.Context, record resourcelock.LeaderElectionRecord,
 	write func(context.Context, resourcelock.LeaderElectionRecord) error,
 ) error {
 	sent := time.Now()
 	err := write(ctx, record)
 	if err == nil && record.HolderIdentity == l.Identity() {
 		l.fence.renewed.Store(&sent)
+		l.heldByOther = false
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -10,10 +11,14 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
+	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/coordinator/internal/faultproxy"
 	"github.com/mooring-dev/mooring/internal/cluster"
+	"github.com/mooring-dev/mooring/internal/plan"
 	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
 )
@@ -55,42 +60,93 @@ func TestPollsRideOutAContraryAnswer(t *testing.T) {
 	})
 	expect.Must(t, err)
 	defer proxy.Close()
-	direct, err := cluster.NewClients(server.Config, 0)
-	expect.Must(t, err)
 	proxied, err := cluster.NewClients(proxy.Config(""), 0)
 	expect.Must(t, err)
 
-	for _, cm := range [][3]string{{"kube-system", "kube-proxy", "old"}, {"kube-public", "cluster-info", "new"}} {
-		expect.Must(t, server.Apply(t.Context(), fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: %s, name: %s},
-  data: {kubeconfig: "clusters: [{cluster: {server: 'https://%s.invalid'}}]"}}`, cm[0], cm[1], cm[2])))
-	}
-	var answering string
-	p := &poller{clients: proxied, sources: cluster.NewSources(direct, api.DefaultNamespace), answers: func(_ context.Context, s state.APIServer) bool {
-		return strings.Contains(answering, strings.TrimSuffix(s.Host(), ".invalid"))
-	}}
-	expect.Must(t, p.sources.KubeProxy.Load(t.Context()))
-	expect.Must(t, p.sources.ClusterInfo.Load(t.Context()))
-
-	for i, step := range []struct {
-		version, answering string
-		wantVersion        string
-		wantStale          bool
-	}{
-		{"v1.33.4-gke.1", "new", "1.33.4", true},
-		{"v1.34.1", "old new", "1.33.4", true},
-		{"v1.33.4", "new", "1.33.4", true}, // the upgrade is under way
-		{"v1.34.1", "old new", "1.33.4", true},
-		{"v1.34.1", "old new", "1.33.4", true},
-		{"v1.34.1", "old new", "1.34.1", false},
-		{"v1.33.4", "", "1.33.4", false}, // a rollback counts at once
-		{"v1.33.4", "", "1.33.4", false},
-		{"v1.33.4", "", "1.33.4", false}, // with neither answering, the fault is the coordinator's own
+	p := &poller{clients: proxied, sources: cluster.NewSources(proxied, api.DefaultNamespace)}
+	for i, step := range [][2]string{
+		{"v1.33.4-gke.1", "1.33.4"},
+		{"v1.34.1", "1.33.4"},
+		{"v1.33.4", "1.33.4"}, // the upgrade is under way
+		{"v1.34.1", "1.33.4"},
+		{"v1.34.1", "1.33.4"},
+		{"v1.34.1", "1.34.1"},
+		{"v1.33.4", "1.33.4"}, // a rollback counts at once
 	} {
-		version.Store(&step.version)
-		answering = step.answering
-		got, err := p.poll(t.Context())
-		if err != nil || got.serverVersion.String() != step.wantVersion || got.kubeProxyIsStale != step.wantStale {
-			t.Errorf("poll %d: version %s, stale=%t, error %v", i, got.serverVersion, got.kubeProxyIsStale, err)
+		version.Store(&step[0])
+		if got, err := p.poll(t.Context()); err != nil || got.serverVersion.String() != step[1] {
+			t.Errorf("poll %d: version %s, error %v", i, got.serverVersion, err)
+		}
+	}
+}
+
+func TestProbesChangeTheAddressOnlyOnLastingEvidence(t *testing.T) {
+	at := func(host string, source state.Source) state.APIServer {
+		return state.APIServer{URL: "https://" + host, Source: source}
+	}
+	site := &plan.Site{}
+	site.Name = "a"
+	c := plan.Cluster{Sites: []*plan.Site{site}, Addresses: plan.Addresses{
+		KubeProxy: at("old", state.SourceKubeProxyConfig), ClusterInfo: at("new", state.SourceClusterInfo), Endpoints: []string{"https://endpoint"},
+	}}
+	var answering string
+	probe := func(_ context.Context, server state.APIServer) error {
+		if !strings.Contains(answering, server.Host()) {
+			return errors.New("no answer")
+		}
+		return nil
+	}
+	p, now := &prober{probe: probe}, time.Now()
+	restart := func() { p = &prober{probe: probe} }
+	unserved := func(synced int32) func() {
+		return func() {
+			site.Status = v1alpha1.SiteStatus{APIServer: "https://old", APIServerSource: state.SourceKubeProxyConfig, Managed: 2, Synced: synced,
+				Conditions: []metav1.Condition{{Type: string(v1alpha1.ConditionReady), Reason: string(v1alpha1.ReasonNodesUnserved)}}}
+		}
+	}
+
+	for _, step := range []struct {
+		what, answering string
+		before          func()
+		// want has the address after each round of probes.
+		want string
+	}{
+		{"kube-proxy's address is dead at the install", "new endpoint", nil, "new"},
+		{"it answers for a moment", "old new endpoint", nil, "new new"},
+		{"it is dead again", "new endpoint", nil, "new"},
+		{"the coordinator's own network fails", "", nil, "new new new new"},
+		{"it answers for good, after a restart", "old new endpoint", restart, "new new old"},
+		{"it fails for a moment, during a restart", "new endpoint", restart, "old old"},
+		{"the coordinator reaches only the endpoint", "endpoint", nil, "old old old old"},
+		{"one node cannot reach it either", "endpoint", unserved(1), "old old old old"},
+		{"no node can", "endpoint", func() { unserved(0)(); c.Addresses.ClusterInfo.URL = "https://old" }, "old old endpoint endpoint"},
+	} {
+		if answering = step.answering; step.before != nil {
+			step.before()
+		}
+		var got []string
+		for range strings.Fields(step.want) {
+			now = now.Add(pollPeriod)
+			c.Addresses.PassedOver = p.passOver(t.Context(), c, now)
+			c.Published = plan.Resolve(c).PlanState(1)
+			got = append(got, c.Published.APIServers[0].Host())
+		}
+		if strings.Join(got, " ") != step.want {
+			t.Fatalf("when %s, the addresses are %v; want %s", step.what, got, step.want)
+		}
+	}
+}
+
+func TestALeaderThatNeverCatchesUpIsRestarted(t *testing.T) {
+	var h health
+	h.catchUp.set(errBehind)
+	for _, tc := range []struct {
+		after       time.Duration
+		ready, live bool
+	}{{0, true, true}, {5 * time.Second, false, true}, {time.Minute, false, false}} {
+		now := h.catchUp.since.Add(tc.after)
+		if ready, live := h.ready(now) == nil, h.live(now) == nil; ready != tc.ready || live != tc.live {
+			t.Errorf("after %v: ready=%t, live=%t", tc.after, ready, live)
 		}
 	}
 }

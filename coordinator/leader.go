@@ -3,8 +3,8 @@ package coordinator
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
-	"reflect"
 	"sync"
 	"time"
 
@@ -46,13 +46,9 @@ type leader struct {
 func (c *coordinator) lead(ctx context.Context) {
 	c.metrics.Leader.Set(1)
 	defer c.metrics.Leader.Set(0)
-	// A standby's caches may be behind what the last leader acted on.
 	c.inheritDaemonSetErrors()
-	for err := c.catchUp(ctx); err != nil; err = c.catchUp(ctx) {
-		c.Log.Debug("Catching up", "error", err)
-		if !wake.Sleep(ctx, siteDelay) {
-			return
-		}
+	if !c.awaitCatchUp(ctx) {
+		return
 	}
 
 	l := &leader{
@@ -94,6 +90,23 @@ func (c *coordinator) inheritDaemonSetErrors() {
 	}
 }
 
+// awaitCatchUp waits because a standby's caches may be behind what the last leader acted on. It reports false if ctx ends first.
+func (c *coordinator) awaitCatchUp(ctx context.Context) bool {
+	defer c.health.catchUp.set(nil)
+	pause := siteDelay
+	for err := c.catchUp(ctx); err != nil; err = c.catchUp(ctx) {
+		c.health.catchUp.set(fmt.Errorf("this replica leads, but cannot start work: %w", err))
+		if pause != catchUpWarning && c.health.catchUp.after(catchUpWarning, time.Now()) != nil {
+			c.Log.Warn("Leading, but cannot start work", "error", err)
+			pause = catchUpWarning
+		}
+		if !wake.Sleep(ctx, pause) {
+			return false
+		}
+	}
+	return true
+}
+
 func (c *coordinator) catchUp(ctx context.Context) error {
 	snapshot := c.tracker.Snapshot()
 	if !maps.Equal(snapshot.WriteErrors, c.resolver.knownWriteErrors()) {
@@ -123,7 +136,7 @@ func (c *coordinator) confirm(ctx context.Context, snapshot *plan.Snapshot) erro
 	} else if err != nil {
 		return err
 	}
-	if !reflect.DeepEqual(plan.ConfigFrom(cm, snapshot.Config.Data, c.Settings), snapshot.Config) {
+	if !snapshot.Config.IsFrom(cm) {
 		return errBehind
 	}
 	return nil

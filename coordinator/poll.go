@@ -3,12 +3,10 @@ package coordinator
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/internal/cluster"
 	"github.com/mooring-dev/mooring/internal/plan"
 )
@@ -24,26 +22,21 @@ type polled struct {
 	serverVersion *version.Version
 	// ciliumNodeConfigs are polled since their CRD may come and go.
 	ciliumNodeConfigs []plan.Cilium
-	// conflict is the pair of addresses that kubeProxyIsStale refers to.
-	conflict         plan.AddressConflict
-	kubeProxyIsStale bool
 }
 
 func (p polled) addTo(c *plan.Cluster) {
 	c.ServerVersion = p.serverVersion
 	c.Cilium = append(c.Cilium, p.ciliumNodeConfigs...)
-	c.Addresses.KubeProxyIsStale = p.kubeProxyIsStale
 }
 
 // poller reads the inputs that cannot be watched, and debounces those that would restart proxies.
 type poller struct {
 	clients cluster.Clients
 	sources *cluster.Sources
-	answers func(context.Context, state.APIServer) bool
 
 	last polled
-	// newer and contrary count the polls in a row that differed from last.
-	newer, contrary int
+	// newer counts the polls in a row that found a newer version than last.
+	newer int
 }
 
 func (p *poller) poll(ctx context.Context) (polled, error) {
@@ -65,22 +58,5 @@ func (p *poller) poll(ctx context.Context) (polled, error) {
 		}
 	}
 	p.last.ciliumNodeConfigs = configs
-	p.resolveConflict(ctx)
 	return p.last, nil
-}
-
-func (p *poller) resolveConflict(ctx context.Context) {
-	d := p.sources.Addresses().Conflict()
-	stale := d != plan.AddressConflict{} && !p.answers(ctx, d.KubeProxy) && (p.last.kubeProxyIsStale || p.answers(ctx, d.ClusterInfo))
-	switch {
-	case d != p.last.conflict:
-		inUse := slices.Contains(p.sources.Published().APIServers, d.KubeProxy)
-		p.last.conflict, p.last.kubeProxyIsStale, p.contrary = d, stale && !inUse, 0
-	case stale == p.last.kubeProxyIsStale:
-		p.contrary = 0
-	case p.contrary+1 >= confirmPolls:
-		p.last.kubeProxyIsStale, p.contrary = stale, 0
-	default:
-		p.contrary++
-	}
 }

@@ -51,6 +51,9 @@ func (c *cluster) start(opts coordinator.Options) *replica {
 	if opts.Kubeconfig == "" {
 		opts.Kubeconfig = c.kubeconfig(nil)
 	}
+	if opts.Dial == nil {
+		opts.Dial = dialNothing
+	}
 	var err error
 	opts.Listener, err = net.Listen("tcp", "127.0.0.1:0")
 	expect.Must(c.t, err)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/internal/cluster"
 	"github.com/mooring-dev/mooring/internal/informer"
 	"github.com/mooring-dev/mooring/internal/logging"
@@ -32,32 +33,34 @@ type resolver struct {
 	c    *coordinator
 	pods *podWatches
 	// warm is closed once there is a Snapshot.
-	warm             chan struct{}
-	changed, pollNow wake.Signal
-	flagLevel        slog.Level
+	warm                       chan struct{}
+	changed, pollNow, probeNow wake.Signal
+	flagLevel                  slog.Level
 
-	mu          sync.Mutex
-	polled      *polled
-	pollErr     error
+	mu      sync.Mutex
+	polled  *polled
+	pollErr error
+	// addresses are the last that were probed, so that no proxy is given one that has not been. They are nil at first.
+	addresses   *plan.Addresses
 	writeErrors map[plan.SiteWrite]string
 }
 
 func newResolver(c *coordinator) *resolver {
 	r := &resolver{
 		Sources: cluster.NewSources(c.clients, c.Namespace), c: c, flagLevel: c.LogLevel.Level(),
-		warm: make(chan struct{}), changed: wake.NewSignal(), pollNow: wake.NewSignal(), writeErrors: map[plan.SiteWrite]string{},
+		warm: make(chan struct{}), changed: wake.NewSignal(), pollNow: wake.NewSignal(), probeNow: wake.NewSignal(),
+		writeErrors: map[plan.SiteWrite]string{},
 	}
 	r.pods = &podWatches{c: c, synced: r.changed.Raise, watches: map[cluster.PodSet]podWatch{}}
 
-	changed := func() {
+	onDifference(r.Cilium, func() {
 		r.pollNow.Raise()
 		r.changed.Raise()
-	}
-	onDifference(r.Cilium, changed)
-	onDifference(r.KubeProxy, changed)
-	onDifference(r.ClusterInfo, changed)
-	onDifference(r.ClusterIPs, changed)
-	onDifference(r.Endpoints, r.changed.Raise)
+	})
+	onDifference(r.KubeProxy, r.probeNow.Raise)
+	onDifference(r.ClusterInfo, r.probeNow.Raise)
+	onDifference(r.ClusterIPs, r.probeNow.Raise)
+	onDifference(r.Endpoints, r.probeNow.Raise)
 	onDifference(r.DaemonSets, r.changed.Raise)
 	onDifference(r.Config, r.changed.Raise)
 	onDifference(r.State, r.changed.Raise)
@@ -86,6 +89,7 @@ func (r *resolver) run(ctx context.Context) {
 		running.Go(func() { s.Run(ctx) })
 	}
 	running.Go(func() { r.keepPolling(ctx) })
+	running.Go(func() { r.keepProbing(ctx) })
 
 	announce := sync.OnceFunc(func() { close(r.warm) })
 	for {
@@ -103,28 +107,41 @@ func (r *resolver) run(ctx context.Context) {
 	}
 }
 
+func (r *resolver) synced() bool {
+	return !slices.ContainsFunc(r.All(), func(s cluster.Source) bool { return !s.Synced() })
+}
+
+// input returns what the informers hold, with the newest state that this replica knows of. For the leader that
+// is its own, whatever has happened to mooring-state. A standby may have missed a change, so it prefers the stored one.
+func (r *resolver) input() plan.Cluster {
+	input := r.Cluster(r.c.Settings)
+	last := r.c.tracker.Snapshot()
+	switch {
+	case last == nil:
+	case r.c.leader.Load() != nil || input.Published.Version == 0:
+		input.Published = last.PlanState(r.c.tracker.Len())
+	case input.Published.LastGoodConfig == nil:
+		input.Published.LastGoodConfig = last.Config.Data
+	}
+	return input
+}
+
 // resolve returns nil while anything is unread: what is not in a cache yet is not gone.
 func (r *resolver) resolve() *plan.Snapshot {
-	if slices.ContainsFunc(r.All(), func(s cluster.Source) bool { return !s.Synced() }) {
+	if !r.synced() {
 		return nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	input := r.Cluster(r.c.Settings)
-	if r.polled == nil || r.polled.conflict != input.Addresses.Conflict() {
+	if r.polled == nil || r.addresses == nil {
 		return nil
 	}
+	input := r.input()
 	r.polled.addTo(&input)
-	input.Addresses.Own = r.c.conn.ConfiguredAddress()
+	input.Addresses = *r.addresses
 	maps.DeleteFunc(r.writeErrors, func(write plan.SiteWrite, _ string) bool { return r.Sites.Get("", write.Site) == nil })
 	input.WriteErrors = maps.Clone(r.writeErrors)
-
-	// The leader's own last good config is the newest. A standby may have missed one.
-	lastGood := input.Published.LastGoodConfig
-	if last := r.c.tracker.Snapshot(); last != nil && last.Config.Data != nil && (lastGood == nil || r.c.leader.Load() != nil) {
-		lastGood = last.Config.Data
-	}
-	input.Config = plan.ConfigFrom(r.Config.Get(r.c.Namespace, api.ConfigName), lastGood, r.c.Settings)
+	input.Config = plan.ConfigFrom(r.Config.Get(r.c.Namespace, api.ConfigName), input.Published.LastGoodConfig, r.c.Settings)
 	return plan.Resolve(input)
 }
 
@@ -134,7 +151,7 @@ func (r *resolver) adopt(snapshot *plan.Snapshot) {
 		level, _ = logging.ParseLevel(snapshot.Config.LogLevel) // checked when the config was loaded
 	}
 	r.c.LogLevel.Set(level)
-	r.c.conn.Update(snapshot.Published, "")
+	r.c.conn.Update(r.Published(), "")
 	r.c.tracker.SetSnapshot(snapshot)
 	if l := r.c.leader.Load(); l != nil {
 		l.state.Add(api.StateName)
@@ -142,9 +159,9 @@ func (r *resolver) adopt(snapshot *plan.Snapshot) {
 }
 
 func (r *resolver) keepPolling(ctx context.Context) {
-	p := &poller{clients: r.c.clients, sources: r.Sources, answers: r.c.conn.Reachable}
+	p := &poller{clients: r.c.clients, sources: r.Sources}
 	for wait := time.Duration(0); r.pollNow.Wait(ctx, wait); {
-		if !r.Cilium.Synced() || !r.State.Synced() {
+		if !r.Cilium.Synced() {
 			wait = resolvePause
 			continue
 		}
@@ -158,6 +175,26 @@ func (r *resolver) keepPolling(ctx context.Context) {
 			r.changed.Raise()
 		}
 		r.mu.Unlock()
+	}
+}
+
+func (r *resolver) keepProbing(ctx context.Context) {
+	p := &prober{probe: func(ctx context.Context, server state.APIServer) error { return r.c.conn.Probe(ctx, server, r.c.Dial) }}
+	var last *plan.Addresses
+	for wait := time.Duration(0); r.probeNow.Wait(ctx, wait); {
+		if wait = resolvePause; !r.synced() {
+			continue
+		}
+		input := r.input()
+		input.Addresses.Own, input.Addresses.PassedOver = r.c.conn.ConfiguredAddress(), input.Published.PassedOver
+		input.Addresses.PassedOver = p.passOver(ctx, input, time.Now())
+		if wait = pollPeriod; !reflect.DeepEqual(last, &input.Addresses) {
+			last = new(input.Addresses)
+			r.mu.Lock()
+			r.addresses = last
+			r.mu.Unlock()
+			r.changed.Raise()
+		}
 	}
 }
 

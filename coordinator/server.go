@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,10 +17,10 @@ func (c *coordinator) serve(ctx context.Context, resolver *atomic.Pointer[resolv
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(c.metrics.Registry, promhttp.HandlerOpts{DisableCompression: true})) // gzip's buffers would cost a megabyte
 	// Liveness covers only a stuck leader, because a restart does not help when the API server is down.
-	mux.Handle("GET /healthz", probe(c.fence.stuck))
+	mux.Handle("GET /healthz", probe(func() error { return cmp.Or(c.fence.stuck(), c.health.live(time.Now())) }))
 	mux.Handle("GET /readyz", probe(func() error {
 		if r := resolver.Load(); r != nil {
-			return r.err()
+			return cmp.Or(r.err(), c.health.ready(time.Now()))
 		}
 		return errors.New("no address of the API server answers: if ClusterIPs do not work on this node, set --api-server")
 	}))

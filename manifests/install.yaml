@@ -695,6 +695,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cilium-config], verbs: [list, watch]}
   - {apiGroups: [cilium.io], resources: [ciliumnodeconfigs], verbs: [list]}
+  # A second install waits for as long as the first has one of these.
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [mooring-coordinator], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -786,6 +789,8 @@ metadata:
     app.kubernetes.io/part-of: mooring
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-proxy], verbs: [list, watch]}
+  # This Lease names the one install that may write.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-install], verbs: [get, create, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -48,7 +48,7 @@ func TestRBAC(t *testing.T) {
 				"update leases.coordination.k8s.io mooring-system mooring-coordinator", "create events default",
 				"watch configmaps kube-system kube-proxy", "watch configmaps kube-public cluster-info", "watch configmaps cilium cilium-config",
 			},
-			mayNot: []string{"create configmaps kube-system", "create daemonsets.apps default", "list services", "create events kube-system"},
+			mayNot: []string{"create configmaps kube-system", "create daemonsets.apps default", "list services", "create events kube-system", "create leases.coordination.k8s.io kube-system"},
 		},
 		api.KubeProxyName: {
 			may:    []string{"watch services", "watch endpointslices.discovery.k8s.io", "get nodes"},

@@ -24,11 +24,27 @@ const maxNodes = 100_000
 type document struct {
 	lines map[string]int
 	nodes int
+	// problems are the values that cannot be used, in the order in which they were found.
+	problems []problem
+	// skip holds the paths that decode leaves out.
+	skip map[string]bool
 }
 
-// decode fills in the fields of c that the text sets. A null leaves the default.
-func decode(text string, c *Config) (*document, error) {
-	doc := &document{lines: map[string]int{}}
+// problem is an error in the value at a path.
+type problem struct {
+	path string
+	err  error
+}
+
+var (
+	errUnknownKey = errors.New("unknown key")
+	errTooLarge   = errors.New("the config is too large; use fewer aliases")
+)
+
+// decode fills in the fields of c that the text sets. A null leaves the default. It fails only
+// if the text cannot be read at all, and notes a value that does not fit its field as a problem.
+func decode(text string, c *Config, skip map[string]bool) (*document, error) {
+	doc := &document{lines: map[string]int{}, skip: skip}
 	switch roots, err := yamltext.Parse(text, 1, yamltext.Documents); {
 	case err != nil:
 		return nil, fmt.Errorf("%s is not valid YAML: %w", Key, err)
@@ -38,6 +54,13 @@ func decode(text string, c *Config) (*document, error) {
 		return nil, fmt.Errorf("%s line %d: a second YAML document starts here; remove the ---", Key, roots[1].Line)
 	default:
 		return doc, doc.decodeValue(roots[0].Content[0], "", reflect.ValueOf(c).Elem())
+	}
+}
+
+// check notes the error, unless it is nil.
+func (d *document) check(path string, err error) {
+	if err != nil {
+		d.problems = append(d.problems, problem{path, d.errorAt(path, err)})
 	}
 }
 
@@ -63,19 +86,20 @@ func (d *document) decodeValue(node *yaml.Node, path string, out reflect.Value) 
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	if node.ShortTag() == "!!null" {
+	if node.ShortTag() == "!!null" || d.skip[path] {
 		return nil
 	}
 	d.lines[path] = line
 	if d.nodes++; d.nodes > maxNodes {
-		return d.errorAt(path, errors.New("the config is too large; use fewer aliases"))
+		return d.errorAt(path, errTooLarge)
 	}
 	if out.Kind() == reflect.Pointer {
 		out.Set(reflect.New(out.Type().Elem()))
 		out = out.Elem()
 	}
 	mismatch := func(want string) error {
-		return d.errorAt(path, fmt.Errorf("found %s; write %s", describe(node), want))
+		d.check(path, fmt.Errorf("found %s; write %s", describe(node), want))
+		return nil
 	}
 
 	switch {
@@ -94,10 +118,14 @@ func (d *document) decodeValue(node *yaml.Node, path string, out reflect.Value) 
 		if node.Kind != yaml.SequenceNode {
 			return mismatch("a list, with a dash before each item")
 		}
-		out.Set(reflect.MakeSlice(out.Type(), len(node.Content), len(node.Content)))
+		out.Set(reflect.MakeSlice(out.Type(), 0, len(node.Content)))
 		for i, item := range node.Content {
-			if err := d.decodeValue(item, fmt.Sprintf("%s[%d]", path, i), out.Index(i)); err != nil {
+			at, value := fmt.Sprintf("%s[%d]", path, i), reflect.New(out.Type().Elem()).Elem()
+			if err := d.decodeValue(item, at, value); err != nil {
 				return err
+			}
+			if !d.skip[at] {
+				out.Set(reflect.Append(out, value))
 			}
 		}
 	case out.Kind() == reflect.String:
@@ -126,18 +154,22 @@ func (d *document) decodeMapping(node *yaml.Node, path string, out reflect.Value
 		key := pair[0].Value
 		at := strings.TrimPrefix(path+"."+key, ".")
 		field, known := fields[key]
-		var problem error
+		var err error
 		switch {
 		case seen[key]:
-			problem = errors.New("this key is set twice; keep one")
+			err = errors.New("this key is set twice; keep one")
 		case out.Kind() == reflect.Map:
 			field = reflect.New(out.Type().Elem()).Elem()
 		case !known:
-			problem = fmt.Errorf("unknown key; %s", suggest(key, slices.Sorted(maps.Keys(fields))))
+			err = fmt.Errorf("%w; %s", errUnknownKey, suggest(key, slices.Sorted(maps.Keys(fields))))
 		}
-		if problem != nil {
+		if err != nil {
 			d.lines[at] = pair[0].Line
-			return d.errorAt(at, problem)
+			if d.nodes++; d.nodes > maxNodes {
+				return d.errorAt(at, errTooLarge)
+			}
+			d.check(at, err)
+			continue
 		}
 		seen[key] = true
 		if err := d.decodeValue(pair[1], at, field); err != nil {

@@ -161,3 +161,21 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestLoadKnownLeavesOutOnlyWhatItCannotUse(t *testing.T) {
+	for later, known := range map[string]string{
+		"{later: 1, kubeProxy: {later: [a], mode: nftables}}":                   "kubeProxy: {mode: nftables}",
+		"{roleMode: later, kubeProxy: {enabled: {later: a}, mode: nftables}}":   "kubeProxy: {mode: nftables}",
+		"roles: [{later: a}, {fromLabel: b, later: c}]":                         "roles: [{fromLabel: b}]",
+		"roles: [{name: a, selector: {later: b}}, {fromLabel: c}]":              "roles: [{fromLabel: c}]",
+		"roles: [{fromLabel: a, allow: {later: b}}, {fromLabel: c}]":            "roles: [{fromLabel: c}]",
+		"checks: {services: [{namespace: a, name: b, port: http}, {later: c}]}": "checks: {services: []}",
+		"roleMode: add\n---\nlater: a":                                          "",
+	} {
+		want, _, err := load(known)
+		got, warnings := config.LoadKnown(map[string]string{config.Key: later}, state.Settings{})
+		if diff := cmp.Diff(want, got); diff != "" || err != nil || len(warnings) == 0 {
+			t.Errorf("%s: error %v, warnings %q, diff:\n%s", later, err, warnings, diff)
+		}
+	}
+}

@@ -20,15 +20,9 @@ import (
 // maxCheckServices limits each agent's probes, and the size of their results in the facts annotation.
 const maxCheckServices = 16
 
-// validate reports every value that has the right type but is not allowed.
-func (d *document) validate(c *Config) error {
-	var problems []error
-	check := func(path string, err error) {
-		if err != nil {
-			problems = append(problems, d.errorAt(path, err))
-		}
-	}
-
+// validate notes every value that has the right type but is not allowed.
+func (d *document) validate(c *Config) {
+	check := d.check
 	for i, rule := range c.Roles {
 		rule.validate(func(field string, err error) { check(fmt.Sprintf("roles[%d]%s", i, field), err) })
 	}
@@ -62,7 +56,6 @@ func (d *document) validate(c *Config) error {
 	}
 	_, err := logging.ParseLevel(c.LogLevel)
 	check("logLevel", err)
-	return errors.Join(problems...)
 }
 
 func (r RoleRule) validate(check func(field string, err error)) {

@@ -53,3 +53,8 @@ func (a APIServer) IP() (netip.Addr, bool) {
 	ip, err := netip.ParseAddr(a.Host())
 	return ip.Unmap(), err == nil
 }
+
+// Same reports whether two addresses lead to the same server and verify it alike, whatever their sources.
+func (a APIServer) Same(other APIServer) bool {
+	return a.URL == other.URL && a.TLSServerName == other.TLSServerName
+}

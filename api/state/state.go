@@ -13,7 +13,7 @@ import (
 const (
 	// Key holds State as JSON.
 	Key = "state.json"
-	// ConfigKey holds the config in effect as YAML, with defaults filled in.
+	// ConfigKey holds the config in effect as YAML, with defaults filled in. It is for people, and absent if it does not fit.
 	ConfigKey = "config.yaml"
 	// DefaultDir is where the manifests mount the ConfigMap.
 	DefaultDir = "/var/run/mooring/state"
@@ -29,6 +29,11 @@ type State struct {
 	APIServers []APIServer `json:"apiServers"`
 	// Sites holds the address that each Site's agents and proxies use.
 	Sites map[string]APIServer `json:"sites,omitempty"`
+	// Fallbacks holds the other address of each Site whose proxies are changing addresses, or failed to.
+	// Either may be the only one that works for its nodes.
+	Fallbacks map[string]APIServer `json:"fallbacks,omitempty"`
+	// PassedOver are the APIServers that come last because they failed the coordinator's probe.
+	PassedOver []APIServer `json:"passedOver,omitempty"`
 
 	// CheckIntervalSeconds is the time between an agent's ClusterIP checks. It grows
 	// with the number of nodes, to limit the load on the API server.
@@ -112,17 +117,17 @@ func (s State) Encode() string {
 // not know its Site yet passes "", and may be able to reach only one of those.
 func (s State) Candidates(site string) []APIServer {
 	var all []APIServer
-	if own, ok := s.Sites[site]; ok {
-		all = append(all, own)
-	}
+	addSite := func(name string) { all = append(all, s.Sites[name], s.Fallbacks[name]) }
+	addSite(site)
 	all = append(all, s.APIServers...)
 	for _, name := range slices.Sorted(maps.Keys(s.Sites)) {
-		all = append(all, s.Sites[name])
+		addSite(name)
 	}
-	seen := map[string]bool{}
+	seen := map[APIServer]bool{{}: true}
 	return slices.DeleteFunc(all, func(a APIServer) bool {
-		repeated := seen[a.URL]
-		seen[a.URL] = true
+		a.Source = ""
+		repeated := seen[a]
+		seen[a] = true
 		return repeated
 	})
 }

@@ -2,6 +2,7 @@ package connect
 
 import (
 	"context"
+	"net"
 	"net/http"
 
 	"k8s.io/client-go/rest"
@@ -18,21 +19,31 @@ func (c *Connection) ConfiguredAddress() string {
 	return c.router.inCluster.URL
 }
 
-// Reachable reports whether the server answers with a certificate signed by the cluster's CA. It sends no credentials.
-func (c *Connection) Reachable(ctx context.Context, server state.APIServer) bool {
-	tlsConfig := rest.TLSClientConfig{CAFile: c.config.CAFile, CAData: c.config.CAData, ServerName: server.TLSServerName}
-	if c.router != nil {
-		tlsConfig.CAFile = c.router.caFile
+// DialFunc opens a connection, as net.Dialer.DialContext does.
+type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Probe returns nil if the server answers with a certificate signed by the cluster's CA. It sends no credentials.
+// A dial that is not nil replaces the network, HTTP proxies included.
+func (c *Connection) Probe(ctx context.Context, server state.APIServer, dial DialFunc) error {
+	config := &rest.Config{
+		TLSClientConfig: rest.TLSClientConfig{CAFile: c.ca.CAFile, CAData: c.ca.CAData, ServerName: server.TLSServerName},
+		Timeout:         answerTimeout,
 	}
-	client, err := rest.HTTPClientFor(&rest.Config{TLSClientConfig: tlsConfig, Timeout: answerTimeout})
+	if dial != nil {
+		config.Dial, config.Proxy = dial, http.ProxyURL(nil)
+	}
+	client, err := rest.HTTPClientFor(config)
 	if err != nil {
-		return false
+		return err
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, server.URL+"/livez/ping", nil)
 	if err != nil {
-		return false
+		return err
 	}
 	req.Close = true
 	resp, err := client.Do(req)
-	return err == nil && resp.Body.Close() == nil
+	if err != nil {
+		return err
+	}
+	return resp.Body.Close()
 }

@@ -19,7 +19,7 @@ func TestOnlyTheClustersOwnServerAnswers(t *testing.T) {
 	for url, want := range map[string]bool{server.URL: true, stranger.URL: false} {
 		address, err := state.NewAPIServer(url, state.SourceKubeProxyConfig)
 		expect.Must(t, err)
-		if got := conn.Reachable(t.Context(), address); got != want {
+		if got := conn.Probe(t.Context(), address, nil) == nil; got != want {
 			t.Errorf("%s answers: %t", url, got)
 		}
 	}

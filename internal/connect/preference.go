@@ -21,16 +21,10 @@ func (p preference) rank(published state.State, site string) []state.APIServer {
 		all = []state.APIServer{p.flag}
 	case p.flag.URL != "":
 		// The flag replaces the discovered addresses, but the spec.apiServer of the node's Site still comes first.
-		all = nil
-		if own := published.Sites[site]; own.Source == state.SourceSite {
-			all = append(all, own)
-		}
-		all = append(all, p.flag)
-		for _, other := range (state.State{Sites: published.Sites}).Candidates("") {
-			if other.Source == state.SourceSite {
-				all = append(all, other)
-			}
-		}
+		notFromSite := func(a state.APIServer) bool { return a.Source != state.SourceSite }
+		own := slices.DeleteFunc([]state.APIServer{published.Sites[site], published.Fallbacks[site]}, notFromSite)
+		others := state.State{Sites: published.Sites, Fallbacks: published.Fallbacks}.Candidates("")
+		all = slices.Concat(own, []state.APIServer{p.flag}, slices.DeleteFunc(others, notFromSite))
 	case p.inClusterFirst:
 		all = slices.Insert(all, 0, p.inCluster)
 	default:

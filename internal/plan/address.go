@@ -18,26 +18,14 @@ import (
 type Addresses struct {
 	// KubeProxy and ClusterInfo come from the ConfigMaps of those names; see AddressFrom.
 	KubeProxy, ClusterInfo state.APIServer
-	// KubeProxyIsStale is set when that address is dead while ClusterInfo answers.
-	KubeProxyIsStale bool
 	// Own is the URL that the coordinator was configured with.
 	Own string
 	// Endpoints are the URLs in EndpointSlice default/kubernetes.
 	Endpoints []string
 	// ClusterIPs are those of Service default/kubernetes. A node with no proxy cannot use them.
 	ClusterIPs []netip.Addr
-}
-
-// AddressConflict holds the addresses in kube-proxy's ConfigMap and in cluster-info when they differ.
-// The first is the better source, but nothing updates it when the address changes.
-type AddressConflict struct{ KubeProxy, ClusterInfo state.APIServer }
-
-// Conflict returns the zero value if the two ConfigMaps agree, or if either is unusable.
-func (a Addresses) Conflict() AddressConflict {
-	if !a.usable(a.KubeProxy) || !a.usable(a.ClusterInfo) || a.KubeProxy.URL == a.ClusterInfo.URL {
-		return AddressConflict{}
-	}
-	return AddressConflict{a.KubeProxy, a.ClusterInfo}
+	// PassedOver are the discovered addresses that rank last because of their probes; see PassOver.
+	PassedOver []state.APIServer
 }
 
 // AddressFrom reads the kubeconfig in a ConfigMap, which may be nil. It returns
@@ -46,7 +34,11 @@ func AddressFrom(cm *corev1.ConfigMap, source state.Source) state.APIServer {
 	if cm == nil {
 		return state.APIServer{}
 	}
-	kubeconfig, err := clientcmd.Load([]byte(cmp.Or(cm.Data["kubeconfig.conf"], cm.Data["kubeconfig"])))
+	return addressIn(cmp.Or(cm.Data["kubeconfig.conf"], cm.Data["kubeconfig"]), source)
+}
+
+func addressIn(text string, source state.Source) state.APIServer {
+	kubeconfig, err := clientcmd.Load([]byte(text))
 	if err != nil || len(kubeconfig.Clusters) == 0 {
 		return state.APIServer{}
 	}
@@ -62,42 +54,104 @@ func AddressFrom(cm *corev1.ConfigMap, source state.Source) state.APIServer {
 	return server
 }
 
-// findAPIServers returns the addresses that need no ClusterIP, best first.
-func (snap *Snapshot) findAPIServers() []state.APIServer {
-	var found []state.APIServer
-	add := func(server state.APIServer) {
-		if snap.Addresses.usable(server) && !slices.ContainsFunc(found, func(s state.APIServer) bool { return s.URL == server.URL }) {
-			found = append(found, server)
-		}
-	}
-	addURL := func(url string, source state.Source) {
-		server, _ := state.NewAPIServer(url, source) // zero if invalid
-		add(server)
-	}
+// discoverySources are the sources of an address that nobody set, best first.
+var discoverySources = []state.Source{state.SourceKubeProxyConfig, state.SourceClusterInfo, state.SourceCoordinator, state.SourceEndpointSlice}
 
-	addURL(snap.Settings.APIServer, state.SourceFlag)
-	addURL(snap.Config.APIServer, state.SourceConfig)
-	if !snap.Addresses.KubeProxyIsStale {
-		add(snap.Addresses.KubeProxy)
+func isDiscovered(server state.APIServer) bool {
+	return slices.Contains(discoverySources, server.Source)
+}
+
+// findAPIServers returns the addresses that need no ClusterIP, best first.
+func (c *Cluster) findAPIServers() []state.APIServer {
+	inUse := c.addressesInUse()
+	all := []state.APIServer{parseAddress(c.Settings.APIServer, state.SourceFlag), parseAddress(c.Config.APIServer, state.SourceConfig)}
+	if !c.Config.complete {
+		all = append(all, fromSource(inUse, state.SourceConfig)...)
 	}
-	add(snap.Addresses.ClusterInfo)
-	addURL(snap.Addresses.Own, state.SourceCoordinator)
-	// Published endpoints keep their place, so that adding an endpoint does not restart the proxies.
-	for _, known := range snap.Published.APIServers {
-		if known.Source == state.SourceEndpointSlice && slices.Contains(snap.Addresses.Endpoints, known.URL) {
-			add(known)
+	var last []state.APIServer
+	for _, server := range c.discover(inUse) {
+		if slices.ContainsFunc(c.Addresses.PassedOver, server.Same) {
+			last = append(last, server)
+		} else {
+			all = append(all, server)
 		}
 	}
-	for _, url := range slices.Sorted(slices.Values(snap.Addresses.Endpoints)) {
-		addURL(url, state.SourceEndpointSlice)
+	return c.Addresses.onlyUsable(append(all, last...))
+}
+
+// DiscoveredAddresses returns the addresses that the cluster names or lately named, in the order of their sources.
+func (c *Cluster) DiscoveredAddresses() []state.APIServer { return c.discover(c.addressesInUse()) }
+
+// discover puts an address that is in use right behind the one that its source names now.
+// The loss of a source therefore changes nothing, and only one that is as good can name a successor.
+func (c *Cluster) discover(inUse []state.APIServer) []state.APIServer {
+	a := c.Addresses
+	// Known endpoints keep their place, so that adding one does not restart the proxies.
+	// They outlast an empty EndpointSlice, because a restarting API server takes itself out of that.
+	endpoints := slices.DeleteFunc(fromSource(slices.Concat(c.Published.APIServers, inUse), state.SourceEndpointSlice), func(known state.APIServer) bool {
+		return len(a.Endpoints) > 0 && !slices.Contains(a.Endpoints, known.URL)
+	})
+	for _, url := range slices.Sorted(slices.Values(a.Endpoints)) {
+		endpoints = append(endpoints, parseAddress(url, state.SourceEndpointSlice))
 	}
-	if len(found) == 0 {
-		// A restarting API server takes itself out of the EndpointSlice.
-		return slices.DeleteFunc(slices.Clone(snap.Published.APIServers), func(s state.APIServer) bool {
-			return s.Source == state.SourceFlag || s.Source == state.SourceConfig
-		})
+	return a.onlyUsable(slices.Concat(
+		[]state.APIServer{a.KubeProxy}, fromSource(inUse, state.SourceKubeProxyConfig),
+		[]state.APIServer{a.ClusterInfo}, fromSource(inUse, state.SourceClusterInfo),
+		[]state.APIServer{parseAddress(a.Own, state.SourceCoordinator)}, fromSource(inUse, state.SourceCoordinator),
+		endpoints,
+	))
+}
+
+// addressesInUse returns the best published address, then the Sites' own records, which outlast mooring-state.
+func (c *Cluster) addressesInUse() []state.APIServer {
+	inUse := slices.Clone(c.Published.APIServers[:min(1, len(c.Published.APIServers))])
+	add := func(site *Site, url string, source state.Source) {
+		if url != "" && source != state.SourceSite && !slices.ContainsFunc(inUse, func(s state.APIServer) bool { return s.URL == url }) {
+			inUse = append(inUse, c.recordedAddress(&site.Site, url, source))
+		}
 	}
-	return found
+	sites := slices.SortedFunc(slices.Values(c.Sites), func(a, b *Site) int { return cmp.Compare(a.Name, b.Name) })
+	for _, site := range sites {
+		add(site, site.Status.APIServer, site.Status.APIServerSource)
+	}
+	for _, site := range sites {
+		if good := site.Status.Rollout.LastGood; good != nil {
+			add(site, good.APIServer, good.APIServerSource)
+		}
+	}
+	return inUse
+}
+
+// recordedAddress completes an address from a Site's status with its TLS server name, which only the pod template holds.
+func (c *Cluster) recordedAddress(site *v1alpha1.Site, url string, source state.Source) state.APIServer {
+	var kubeconfigs []string
+	if good := templateFrom(site.Status.Rollout.LastGood); good != nil {
+		kubeconfigs = append(kubeconfigs, good.pod.Annotations[annotationKubeconfig])
+	}
+	if i := slices.IndexFunc(c.DaemonSets, func(ds *DaemonSet) bool { return ds.Site == site.Name }); i >= 0 {
+		kubeconfigs = append(kubeconfigs, c.DaemonSets[i].templateAnnotation(annotationKubeconfig))
+	}
+	for _, text := range kubeconfigs {
+		if server := addressIn(text, source); server.URL == url {
+			return server
+		}
+	}
+	return parseAddress(url, source)
+}
+
+// parseAddress returns the zero value if the URL is empty or invalid.
+func parseAddress(url string, source state.Source) state.APIServer {
+	server, _ := state.NewAPIServer(url, source)
+	return server
+}
+
+func fromSource(servers []state.APIServer, source state.Source) []state.APIServer {
+	return slices.DeleteFunc(slices.Clone(servers), func(s state.APIServer) bool { return s.Source != source })
+}
+
+// onlyUsable returns each usable address once, in order.
+func (a Addresses) onlyUsable(servers []state.APIServer) []state.APIServer {
+	return state.State{APIServers: slices.DeleteFunc(servers, func(s state.APIServer) bool { return !a.usable(s) })}.Candidates("")
 }
 
 func (snap *Snapshot) apiServerFor(site *v1alpha1.Site) (state.APIServer, *problem) {

@@ -42,7 +42,21 @@ func (s *Site) SameIntent(other *Site) bool {
 		s.Annotations[api.AnnotationApprove] == other.Annotations[api.AnnotationApprove] &&
 		s.Annotations[api.AnnotationRetry] == other.Annotations[api.AnnotationRetry] &&
 		stateOf(s.Status.Rollout.Move) == stateOf(other.Status.Rollout.Move) &&
-		(s.Status.Rollout.Failed == nil) == (other.Status.Rollout.Failed == nil) // it decides the address in mooring-state
+		s.addressRecord() == other.addressRecord()
+}
+
+// addressRecord is the part of the status that decides the addresses in mooring-state.
+type addressRecord struct {
+	inUse, lastGoodRevision string
+	failed                  bool
+}
+
+func (s *Site) addressRecord() addressRecord {
+	record := addressRecord{inUse: s.Status.APIServer, failed: s.Status.Rollout.Failed != nil}
+	if good := s.Status.Rollout.LastGood; good != nil {
+		record.lastGoodRevision = good.Revision
+	}
+	return record
 }
 
 // DaemonSetError returns the error that the status reports for the Site's DaemonSet, or "".

@@ -174,6 +174,9 @@ func TestAPIAddressSources(t *testing.T) {
 	w.Addresses.ClusterInfo = plan.AddressFrom(kubeconfig("kubeconfig", "https://192.0.2.1:6443"), state.SourceClusterInfo)
 	w.Addresses.Endpoints = []string{"https://192.0.2.9:443", "https://192.0.2.8:443"}
 	site := w.site("a", `{nodeCIDRs: [10.20.0.0/16], apiServer: "https://site.example"}`)
+	forget := func() {
+		w.Published, w.Addresses.KubeProxy, site.Status = state.State{}, state.APIServer{}, v1alpha1.SiteStatus{}
+	}
 
 	for _, step := range []struct {
 		want string
@@ -182,12 +185,15 @@ func TestAPIAddressSources(t *testing.T) {
 		{"Site https://site.example ", func() { w.site("a", byRange) }},
 		{"Flag https://flag.example ", func() { w.Settings.APIServer = "https://localhost:6443" }},
 		{"Config https://127.0.0.1:6443 kubernetes.default.svc", func() { w.configure("apiServer: https://kubernetes.default.svc") }},
-		{"KubeProxyConfig https://proxy.example:443 ", func() { w.Addresses.KubeProxyIsStale = true }},
+		{"KubeProxyConfig https://proxy.example:443 ", func() { w.Addresses.PassedOver = []state.APIServer{w.Addresses.KubeProxy} }},
 		{"ClusterInfo https://192.0.2.1:6443 kubernetes.default.svc", func() { w.Addresses.ClusterInfo = mustAddress(t, "https://[::1]", state.SourceClusterInfo) }},
+		{"ClusterInfo https://192.0.2.1:6443 kubernetes.default.svc", func() { w.Published = state.State{} }},
+		{"ClusterInfo https://192.0.2.1:6443 kubernetes.default.svc", forget},
 		{"Coordinator https://api.example:443 ", func() { w.Addresses.Own = "https://10.96.0.1:443" }},
+		{"Coordinator https://api.example:443 ", forget},
 		{"EndpointSlice https://192.0.2.8:443 kubernetes.default.svc", func() { w.Addresses.Endpoints = append(w.Addresses.Endpoints, "https://192.0.2.1:443") }},
 		{"EndpointSlice https://192.0.2.8:443 kubernetes.default.svc", func() { w.Addresses.Endpoints = nil }},
-		{"EndpointSlice https://192.0.2.8:443 kubernetes.default.svc", func() { w.Published = state.State{} }},
+		{"EndpointSlice https://192.0.2.8:443 kubernetes.default.svc", forget},
 	} {
 		w.settle()
 		w.Published = plan.Resolve(w.Cluster).PlanState(1)

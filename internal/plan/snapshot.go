@@ -112,7 +112,7 @@ func Resolve(c Cluster) *Snapshot {
 			snap.foreign = append(snap.foreign, ds)
 		}
 	}
-	snap.apiServers = snap.findAPIServers()
+	snap.apiServers = c.findAPIServers()
 	for _, s := range c.Sites {
 		resolved := snap.resolveSite(s)
 		snap.sites[s.Name] = resolved
@@ -127,7 +127,7 @@ func (snap *Snapshot) resolveSite(in *Site) *site {
 	s := &site{
 		Site:    &in.Site,
 		enabled: (proxy.Enabled == nil || *proxy.Enabled) && !snap.Settings.KubeProxyDisabled && snap.Config.KubeProxy.Enabled,
-		mode:    cmp.Or(proxy.Mode, snap.Config.KubeProxy.Mode),
+		mode:    snap.modeFor(&in.Site),
 	}
 	err := cmp.Or(in.Unreadable, checkSiteName(in.Name))
 	if err == nil {
@@ -146,6 +146,9 @@ func (snap *Snapshot) resolveSite(in *Site) *site {
 	}
 	s.kubeconfig = snap.kubeconfigs[s.apiServer]
 	s.image, noImage = snap.imageFor(&in.Site)
+	if kept, found := snap.imageOfLostConfig(&in.Site, s.image); found {
+		s.image = kept
+	}
 	s.problem = cmp.Or(invalid, noAddress, noImage, snap.nameTaken(in.Name))
 	return s
 }

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -12,6 +14,8 @@ const (
 	minCheckSeconds = 10
 	// maxChecksPerSecond limits all agents' checks of the API server together. With jitter they stay under 50.
 	maxChecksPerSecond = 45
+	// maxConfigWarnings keeps a config with thousands of faulty rules from overflowing mooring-state.
+	maxConfigWarnings = 20
 )
 
 // PlanState returns what mooring-state should say, in a cluster of so many nodes.
@@ -20,21 +24,29 @@ func (snap *Snapshot) PlanState(nodes int) state.State {
 		Version:              state.Version,
 		APIServers:           append([]state.APIServer{}, snap.apiServers...),
 		Sites:                map[string]state.APIServer{},
+		Fallbacks:            map[string]state.APIServer{},
 		CheckIntervalSeconds: minCheckSeconds,
 		CheckServices:        snap.Config.Checks.Services,
 		LastGoodConfig:       snap.Config.Data,
 		ConfigError:          snap.Config.Error,
-		ConfigWarnings:       snap.Config.Warnings,
 		Settings:             snap.Settings,
 	}
 	for name, site := range snap.sites {
-		if earlier, known := snap.Published.Sites[name]; known && (site.apiServer.URL == "" || snap.paused(name)) {
-			s.Sites[name] = earlier
-		} else if rollout := site.Status.Rollout; rollout.Failed != nil && rollout.LastGood != nil && rollout.LastGood.APIServer != "" {
-			s.Sites[name], _ = state.NewAPIServer(rollout.LastGood.APIServer, rollout.LastGood.APIServerSource) // the agents go back with the proxies
-		} else if site.apiServer.URL != "" {
-			s.Sites[name] = site.apiServer
+		first, second := snap.agentAddresses(site)
+		if first.URL != "" {
+			s.Sites[name] = first
 		}
+		if second.URL != "" && !second.Same(first) {
+			s.Fallbacks[name] = second
+		}
+	}
+	for _, server := range s.APIServers {
+		if isDiscovered(server) && slices.ContainsFunc(snap.Addresses.PassedOver, server.Same) {
+			s.PassedOver = append(s.PassedOver, server)
+		}
+	}
+	for _, warning := range snap.Config.Warnings[:min(len(snap.Config.Warnings), maxConfigWarnings)] {
+		s.ConfigWarnings = append(s.ConfigWarnings, fmt.Sprintf("%.1000s", warning))
 	}
 	// Each change is sent to every agent, so the interval only doubles or halves, and halves with hysteresis.
 	checks := nodes * max(1, len(snap.Addresses.ClusterIPs))
@@ -45,6 +57,40 @@ func (snap *Snapshot) PlanState(nodes int) state.State {
 		s.CheckIntervalSeconds = earlier
 	}
 	return s
+}
+
+// agentAddresses returns the addresses that a Site's agents try first. Either may be zero. During a change they get
+// the new one too, because a trial needs their reports, and the last good address may be the one that is dead.
+func (snap *Snapshot) agentAddresses(s *site) (first, second state.APIServer) {
+	wanted, record := s.apiServer, s.Status.Rollout.LastGood
+	var good state.APIServer
+	// The usual case needs no decoding: the DaemonSet has the last good template, and that has the wanted address.
+	if ds := snap.ours[s.Name]; record != nil && record.Revision == ds.revision() && ds.templateAnnotation(annotationKubeconfig) == s.kubeconfig {
+		good = wanted
+	} else if record != nil {
+		good = snap.recordedAddress(s.Site, record.APIServer, record.APIServerSource)
+	}
+	switch {
+	case wanted.URL == "" || snap.paused(s.Name):
+		first = cmp.Or(snap.Published.Sites[s.Name], good, parseAddress(s.Status.APIServer, s.Status.APIServerSource), wanted)
+		return first, cmp.Or(snap.Published.Fallbacks[s.Name], good)
+	case s.Status.Rollout.Failed != nil && good.URL != "":
+		return good, wanted // the agents go back with the proxies
+	}
+	return wanted, good
+}
+
+// AddressEvents returns an Event for each address that is newly passed over.
+func AddressEvents(earlier, next state.State) []Event {
+	var events []Event
+	for _, server := range next.PassedOver {
+		if !slices.ContainsFunc(earlier.PassedOver, server.Same) {
+			events = append(events, Event{Warning: true, Reason: string(api.AddressPassedOver), Message: fmt.Sprintf(
+				"%s, from the source %s, does not answer the coordinator with the cluster's certificate, so %s is used. Correct the source, or choose an address with apiServer in the config",
+				server.URL, server.Source, next.APIServers[0].URL)})
+		}
+	}
+	return events
 }
 
 // ConfigEvents returns an Event for each config error or warning that the earlier state lacked, and for a new config.

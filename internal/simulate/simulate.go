@@ -77,15 +77,9 @@ func (s *simulation) read(ctx context.Context) error {
 	}
 
 	// Take the addresses from mooring-state, because this machine may reach different ones than the coordinator does.
-	addresses, published := &s.input.Addresses, s.input.Published.APIServers
-	addresses.KubeProxyIsStale = addresses.Conflict() != plan.AddressConflict{} && len(published) > 0
-	for _, server := range published {
-		if server.Source == state.SourceCoordinator {
-			addresses.Own = server.URL
-		}
-		if server.URL == addresses.KubeProxy.URL {
-			addresses.KubeProxyIsStale = false
-		}
+	s.input.Addresses.PassedOver = s.input.Published.PassedOver
+	if i := slices.IndexFunc(s.input.Published.APIServers, func(a state.APIServer) bool { return a.Source == state.SourceCoordinator }); i >= 0 {
+		s.input.Addresses.Own = s.input.Published.APIServers[i].URL
 	}
 	return nil
 }

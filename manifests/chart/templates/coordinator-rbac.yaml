@@ -20,6 +20,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cilium-config], verbs: [list, watch]}
   - {apiGroups: [cilium.io], resources: [ciliumnodeconfigs], verbs: [list]}
+  # A second install waits for as long as the first has one of these.
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [mooring-coordinator], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get]}
 ---
 {{ include "mooring.grant" (merge (dict "namespace" .Values.namespace.name) $coordinator) }}
 rules:
@@ -44,6 +47,8 @@ rules:
 {{ include "mooring.grant" (merge (dict "namespace" "kube-system") $discovery) }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-proxy], verbs: [list, watch]}
+  # This Lease names the one install that may write.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-install], verbs: [get, create, update]}
 ---
 {{ include "mooring.grant" (merge (dict "namespace" "kube-public") $discovery) }}
 rules:
