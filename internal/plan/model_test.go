@@ -252,7 +252,7 @@ func (m *model) rest() {
 func (m *model) loseInput() {
 	m.rest()
 	before, cluster := m.referee.served(), m.Cluster
-	switch lost := pick(m, "facts", "config", "readable config", "version"); lost {
+	switch lost := pick(m, "facts", "config", "readable config", "address", "version"); lost {
 	case "facts":
 		m.garbleFacts = true
 	case "config":

@@ -35,6 +35,9 @@ const (
 	// stop before the delay starts, and the coordinator has to act after it ends.
 	takeoverLimit = takeoverDelay + 2*busyMachine
 
+	// rollbackLimit is how long a bad change may last, from the edit until its node follows Services again.
+	rollbackLimit = 3 * time.Minute
+
 	// diagnosisLimit is how long a fault that fails connections may take to reach the facts.
 	diagnosisLimit = checkInterval + failingCheck + confirmation + failingCheck + factsWrite + busyMachine
 	// quietDiagnosisLimit is the same for a fault under which the ClusterIP still answers.

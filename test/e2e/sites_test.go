@@ -4,7 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -160,71 +161,45 @@ func TestLinkLostForMinutes(t *testing.T) {
 	sameProxy(t, node, pod)
 }
 
-func TestRollout(t *testing.T) {
+// The CNI takes addresses from a pool of its own, and not from the Node's podCIDR, as Calico does.
+func TestPodsOfASecondRangeKeepTheirAddress(t *testing.T) {
 	lab.Parallel(t)
 	l, ctx := withMooring(t), t.Context()
-	site := sitetest.Create(t, l.APIServer, "roll", `{nodeCIDRs: [10.23.3.0/24]}`)
-	var nodes []*lab.Node
-	for _, name := range []string{"roll-0", "roll-1", "roll-2"} {
-		nodes = append(nodes, l.NewNode(t, lab.NodeOptions{Name: name, Subnet: "10.23.3.0/24"}))
-	}
-	off, live := nodes[0], nodes[1:]
-	awaitOurPod(t, off, "roll")
-	expect.Must(t, off.PowerOff(ctx))
-	client := newClient(t, l, live[0])
-	before := []corev1.Pod{awaitOurPod(t, live[0], "roll"), awaitOurPod(t, live[1], "roll")}
-	untouched := func(ctx context.Context) (count int, err error) {
-		pods, err := l.Client.CoreV1().Pods(api.DefaultNamespace).List(ctx, metav1.ListOptions{LabelSelector: ourProxies})
-		for _, pod := range pods.Items {
-			if podIsReady(pod) && slices.ContainsFunc(before, func(old corev1.Pod) bool { return old.UID == pod.UID }) {
-				count++
-			}
-		}
-		return count, err
-	}
-	exactly := func(want int) func(context.Context) error {
-		return func(ctx context.Context) error {
-			if count, err := untouched(ctx); err != nil || count != want {
-				return fmt.Errorf("%d of the live nodes have their first proxy, error %w", count, err)
-			}
-			return nil
-		}
-	}
-	expect.Eventually(t, "the powered-off node to be noticed", func(ctx context.Context) error {
-		if off.Ready(ctx) == nil {
-			return errors.New("it is Ready")
-		}
-		return nil
+	node := l.NewNode(t, lab.NodeOptions{Name: "pools", Subnet: "10.23.7.0/24", NoCNI: true})
+	expect.Must(t, node.WriteFile("/etc/cni/net.d/10-pool.conflist", `{"cniVersion": "1.0.0", "name": "pool", "plugins": [{"type": "ptp",
+		"ipam": {"type": "host-local", "subnet": "10.245.7.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}`))
+	expect.Eventually(t, "the pod network", node.Ready)
+	site := sitetest.Create(t, l.APIServer, "pools", `{nodeCIDRs: [10.23.7.0/24], podCIDRs: [10.244.0.0/16, 10.245.0.0/16]}`)
+	awaitOurPod(t, node, site.Name)
+
+	// The endpoint is across an overlay, which carries the pod's own address.
+	far := l.NewHost(t, lab.HostOptions{Name: "pools-far", Subnet: "10.23.8.0/24"})
+	const overlay = "ip link add overlay type vxlan id 8 dstport 8472 local %s remote %s; ip address add %s/24 dev overlay; ip link set overlay up"
+	_, err := node.Run(ctx, "sh", "-ec", fmt.Sprintf(overlay, node.IP, far.IP, "10.244.253.1"))
+	expect.Must(t, err)
+	_, err = far.Run(ctx, "sh", "-ec", fmt.Sprintf(overlay, far.IP, node.IP, "10.244.253.2")+"; ip route add 10.245.7.0/24 via 10.244.253.1")
+	expect.Must(t, err)
+	listener, err := far.Listen("tcp", "10.244.253.2:80")
+	expect.Must(t, err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: time.Minute,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, r.RemoteAddr) })}}
+	server.Start()
+	t.Cleanup(server.Close)
+	expect.Must(t, l.Apply(ctx, `{apiVersion: v1, kind: Service, metadata: {name: pools, namespace: default}, spec: {ports: [{port: 80}]}}
+---
+{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, ports: [{name: "", port: 80}], endpoints: [{addresses: [10.244.253.2]}],
+ metadata: {name: pools, namespace: default, labels: {kubernetes.io/service-name: pools}}}`))
+	service, err := l.Client.CoreV1().Services("default").Get(ctx, "pools", metav1.GetOptions{})
+	expect.Must(t, err)
+
+	pod, err := node.RunPod(ctx, "pools")
+	expect.Must(t, err)
+	var seen string
+	expect.Eventually(t, "the Service to answer", func(ctx context.Context) (err error) {
+		seen, err = pod.Fetch(ctx, "http://"+service.Spec.ClusterIP)
+		return err
 	})
-
-	// An image that does not pull replaces no proxy.
-	const image = "mirror.invalid/kube-proxy:next"
-	site.Patch(`spec: {kubeProxy: {image: "` + image + `"}}`)
-	status := site.AwaitCondition(v1alpha1.ConditionImageProblem, v1alpha1.ReasonPullFailed).Status
-	if status.Image != l.ProviderProxyImage() {
-		t.Errorf("the Site uses %s, which does not pull", status.Image)
+	if !strings.HasPrefix(seen, pod.IP.String()+":") {
+		t.Errorf("the endpoint sees the pod at %s as %s", pod.IP, seen)
 	}
-	expect.Must(t, exactly(2)(ctx))
-
-	// An address at which nothing answers stops at the first live node.
-	site.Patch(fmt.Sprintf(`spec: {apiServer: "https://%s:1", kubeProxy: {image: null}}`, lab.RouterIP))
-	expect.Eventually(t, "the rollout to start", exactly(1))
-	expect.Consistently(t, "the rollout to go no further", 10*time.Second, exactly(1))
-
-	// Mended, and with an image that pulls, it reaches every live node.
-	for _, node := range live {
-		expect.Must(t, node.TagImage(ctx, l.ProviderProxyImage(), image))
-	}
-	site.Patch(`spec: {apiServer: null, kubeProxy: {image: "` + image + `"}}`)
-	for _, node := range live {
-		expect.Eventually(t, node.Name+" to run the new image", func(ctx context.Context) error {
-			pods, err := node.Pods(ctx, ourProxies)
-			if err != nil || len(pods) != 1 || !podIsReady(pods[0]) || !strings.HasSuffix(pods[0].Spec.Containers[0].Image, ":next") {
-				return fmt.Errorf("%d pods, error %w", len(pods), err)
-			}
-			return nil
-		})
-	}
-	client.lostNothing("rolling the proxies")
-	awaitNoPods(t, live[0], api.LabelAppName+"=mooring-pull-check")
 }
