@@ -180,7 +180,7 @@ func TestAgentsAreToldBothAddressesOfAChange(t *testing.T) {
 	// This writes the record of a failed trial, which spares the test its two minutes.
 	trial := site.Await("a trial", func(s v1alpha1.SiteStatus) bool { return s.Rollout.Step != nil }).Status.Rollout.Step
 	r.stop()
-	failed := fmt.Sprintf(`{"status": {"rollout": {"failed": {"revision": %q}}}}`, trial.Revision)
+	failed := fmt.Sprintf(`{"status": {"rollout": {"failed": {"revision": %q, "reason": "NotSynced", "message": "m"}}}}`, trial.Revision)
 	_, err := c.Dynamic.Resource(v1alpha1.SiteResource).Patch(t.Context(), "a", types.MergePatchType, []byte(failed), metav1.PatchOptions{}, "status")
 	expect.Must(t, err)
 	c.deleteConfigMap(namespace, api.StateName)

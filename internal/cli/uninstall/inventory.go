@@ -108,6 +108,9 @@ func (u *Uninstaller) takeInventory(ctx context.Context, joinedNodes int) (remov
 	}
 	v.addNamed(ctx, configMaps, api.ConfigName)
 	v.addNamed(ctx, leases, api.LeaseName)
+	for _, lease := range v.list(ctx, leases, metav1.NamespaceSystem, api.LabelManagedBy+"="+api.ManagedByCoordinator) {
+		v.add(leases, &lease)
+	}
 	for _, site := range v.list(ctx, sites, "", "") {
 		v.add(sites, &site)
 	}
