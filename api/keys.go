@@ -35,7 +35,8 @@ const (
 // Annotations that the operator puts on a Site or the config.
 const (
 	// AnnotationPaused, when "true" on a Site, stops the coordinator's writes for that Site.
-	// On mooring-config it stops them for the whole cluster.
+	// On mooring-config it stops them for the whole cluster. A node whose proxy works still
+	// loses TaintServicesNotReady, and that proxy's ReadinessGateSynced still opens.
 	AnnotationPaused = "mooring.dev/paused"
 	// AnnotationApprove, when set to a Site's status.brake.id, lets the held change go ahead.
 	AnnotationApprove = "mooring.dev/approve"

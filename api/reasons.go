@@ -25,6 +25,8 @@ const (
 	ReasonHandingOver Reason = "HandingOver"
 	// ReasonHeld means that the managed proxy stays because the Site's brake holds the change that would remove it.
 	ReasonHeld Reason = "Held"
+	// ReasonLabelsBlocked means that the API server does not store the labels that would start or stop the managed proxy.
+	ReasonLabelsBlocked Reason = "LabelsBlocked"
 )
 
 var reasonRemedies = map[Reason]string{
@@ -44,12 +46,13 @@ var reasonRemedies = map[Reason]string{
 	ReasonManaged:           "Nothing to do.",
 	ReasonHandingOver:       "The managed proxy is removed once the other proxy has synced. If that takes minutes, read the other proxy's log.",
 	ReasonHeld:              "Revert the change, or release it: kubectl mooring approve SITE.",
+	ReasonLabelsBlocked:     "Let the coordinator change the labels " + LabelSite + " and " + LabelKubeProxy + ": the node's warnings say what stops it.",
 }
 
 // Remedy says what an operator can do next. It is empty for an unknown reason.
 func (r Reason) Remedy() string { return reasonRemedies[r] }
 
-// WarningReason says why a label that a rule or a host asked for was not set.
+// WarningReason says why a label, or something else that the coordinator writes for a node, was not set.
 type WarningReason string
 
 // The reasons of a LabelWarning, and of its Event.
@@ -60,12 +63,18 @@ const (
 	WarningLabelCollision  WarningReason = "LabelCollision"
 	WarningLabelRefused    WarningReason = "LabelRefused"
 	WarningInvalidOverride WarningReason = "InvalidOverride"
+
+	WarningWriteRefused   WarningReason = "WriteRefused"
+	WarningWriteAltered   WarningReason = "WriteAltered"
+	WarningWriteContested WarningReason = "WriteContested"
 )
 
 // LabelWarning is one entry of AnnotationLabelWarnings.
 type LabelWarning struct {
 	Reason  WarningReason `json:"reason"`
 	Message string        `json:"message"`
+	// Field is set for a write that was refused, altered or contested, and names what it changes: "label KEY", for example.
+	Field string `json:"field,omitempty"`
 }
 
 // ConfigReason is the reason of an Event about mooring-config.

@@ -35,9 +35,9 @@ var errBehind = apierrors.NewConflict(v1alpha1.SiteResource.GroupResource(), "",
 // leader is a coordinator that holds the Lease, and so writes.
 type leader struct {
 	*coordinator
-	nodes, nodeStatus, timers, sites, state *work.Queue
-	events                                  chan *pendingEvent
-	retries                                 *siteRetries
+	nodes, nodeStatus, gates, timers, sites, state *work.Queue
+	events                                         chan *pendingEvent
+	retries                                        *siteRetries
 	// outdatedSites holds, by name, the resource version that our last write replaced.
 	outdatedSites sync.Map
 }
@@ -56,6 +56,7 @@ func (c *coordinator) lead(ctx context.Context) {
 		events:      make(chan *pendingEvent, eventBacklog),
 		nodes:       work.NewQueue("node", c.Log),
 		nodeStatus:  work.NewQueue("node", c.Log),
+		gates:       work.NewQueue("node", c.Log),
 		timers:      work.NewQueue("node", c.Log),
 		sites:       work.NewQueue("site", c.Log),
 		state:       work.NewQueue("configMap", c.Log),
@@ -63,6 +64,7 @@ func (c *coordinator) lead(ctx context.Context) {
 	l.retries = &siteRetries{requeue: l.sites.AddAfter, setError: c.resolver.setWriteError}
 	c.metrics.QueueDepth("node", l.nodes.Len)
 	c.metrics.QueueDepth("node_status", l.nodeStatus.Len)
+	c.metrics.QueueDepth("readiness_gate", l.gates.Len)
 	c.metrics.QueueDepth("site", l.sites.Len)
 	c.leader.Store(l)
 	l.state.Add(api.StateName)
@@ -71,6 +73,7 @@ func (c *coordinator) lead(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { l.nodes.Run(ctx, c.Workers, l.syncNode) })
 	running.Go(func() { l.nodeStatus.Run(ctx, statusWorkers, l.syncNodeStatus) })
+	running.Go(func() { l.gates.Run(ctx, statusWorkers, l.syncGate) })
 	running.Go(func() { l.sites.Run(ctx, siteWorkers, l.syncSite) })
 	running.Go(func() { l.sendEvents(ctx) })
 	running.Go(func() { l.state.Run(ctx, 1, l.syncState) })
@@ -147,13 +150,16 @@ func (l *leader) NodePlanned(node *plan.Node, p *plan.NodePlan) {
 	if !p.RecheckAt.IsZero() {
 		l.timers.AddAfter(node.Name, time.Until(p.RecheckAt))
 	}
-	switch {
-	case p.Blocked != "":
-	case !p.Patch.Empty():
-		l.nodes.Add(node.Name)
-	case p.Reachability != node.Reachability || p.SyncedPod != nil:
-		l.nodeStatus.Add(node.Name)
+	enqueue := func(queue *work.Queue, write plan.Write) {
+		if p.IsRetry(write) {
+			queue.AddRetry(node.Name)
+		} else if p.Needs(write) {
+			queue.Add(node.Name)
+		}
 	}
+	enqueue(l.nodes, plan.WritePatch)
+	enqueue(l.nodeStatus, plan.WriteCondition)
+	enqueue(l.gates, plan.WriteGate)
 }
 
 // SiteChanged queues the Site.
@@ -165,7 +171,7 @@ func (l *leader) SiteChanged(name string) {
 	}
 }
 
-// busy reports whether more nodes wait for their labels than the workers can take at once.
-func (l *leader) busy() bool { return l.nodes.Len() > l.Workers }
+// busy reports whether more nodes wait for their labels than the workers can take at once. Retries do not count.
+func (l *leader) busy() bool { return l.nodes.Backlog() > l.Workers }
 
 func (l *leader) sizeChanged() { l.state.AddAfter(api.StateName, time.Second) }

@@ -47,10 +47,7 @@ func (p *NodePlan) planHealth(s *situation, place placement) {
 		p.Reachability = node.Reachability
 	}
 
-	p.Patch.LiftGate = node.Gated() && s.proxyWorks(place) && apiAnswers(current)
-	if p.Patch.LiftGate {
-		p.Events = append(p.Events, Event{Reason: string(api.CauseReachable), Message: "ClusterIPs work: lifting the taint " + api.TaintServicesNotReady})
-	}
+	p.liftTaint = node.Gated() && s.proxyWorks(place) && apiAnswers(current)
 
 	if ours, live := current.Ours(facts.Live); live {
 		for _, pod := range s.pods {

@@ -46,7 +46,7 @@ func (snap *Snapshot) ImageFor(in *v1alpha1.Site) ImageChoice {
 // Marks returns what an uninstall removes from a node. Like PlanNode, it ignores
 // entries of the ownership record that a kubelet could have forged.
 func (snap *Snapshot) Marks(node *Node) Marks {
-	d := newDraft(node)
+	d := newDraft(node, nil)
 	maps.DeleteFunc(d.roles, func(key, _ string) bool { return snap.roles.isProtected(strings.TrimPrefix(key, api.RolePrefix)) })
 	marks := Marks{Condition: node.Reachability.Status != ""}
 	for _, key := range slices.Sorted(maps.Keys(d.labels)) {

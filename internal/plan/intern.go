@@ -46,12 +46,18 @@ func labelsFrom(set labels.Set) Labels {
 
 // Get returns a label's value, or "".
 func (l Labels) Get(key string) string {
+	value, _ := l.Lookup(key)
+	return value
+}
+
+// Lookup returns a label's value, and whether the label is present.
+func (l Labels) Lookup(key string) (string, bool) {
 	for _, handle := range l {
 		if pair := handle.Value(); pair.key == key {
-			return pair.value
+			return pair.value, true
 		}
 	}
-	return ""
+	return "", false
 }
 
 // Set returns the labels as a new map.

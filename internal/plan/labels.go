@@ -22,6 +22,7 @@ type draft struct {
 	labels labels.Set
 	// roles and synced are the keys that we own, each with why it is there.
 	roles, synced map[string]string
+	unrecorded    []string
 	// readOnly is set if a later release wrote the ownership record. Roles and synced labels then stay as they are.
 	readOnly bool
 	warnings []api.LabelWarning
@@ -29,18 +30,19 @@ type draft struct {
 	badRoles []string
 }
 
-func newDraft(node *Node) *draft {
-	d := &draft{node: node, labels: node.Labels.Set(), roles: map[string]string{}, synced: map[string]string{}}
+// newDraft starts from the stored labels. unrecorded are keys of ours that the ownership record may lack.
+func newDraft(node *Node, unrecorded []string) *draft {
+	d := &draft{node: node, unrecorded: unrecorded, labels: node.Labels.Set(), roles: map[string]string{}, synced: map[string]string{}}
 	record, err := api.ParseOwnership(node.Owned)
 	d.readOnly = errors.Is(err, api.ErrNewerOwnership)
 	// A kubelet can forge the record, so it counts only for keys that we could have added.
 	const kept = "added earlier, and kept"
-	for _, key := range record.Roles {
+	for _, key := range append(record.Roles, unrecorded...) {
 		if d.labels.Has(key) && strings.HasPrefix(key, api.RolePrefix) {
 			d.roles[key] = kept
 		}
 	}
-	for _, key := range record.Synced {
+	for _, key := range append(record.Synced, unrecorded...) {
 		if d.labels.Has(key) && hostMaySet(key) {
 			d.synced[key] = kept
 		}
@@ -101,6 +103,27 @@ func (d *draft) inSite(site string, rules roleRules) *draft {
 	return &next
 }
 
+// withStored returns the draft as it will be if the labels with these keys stay as they are stored.
+func (d *draft) withStored(keys []string) *draft {
+	if len(keys) == 0 {
+		return d
+	}
+	next, stored := *d, newDraft(d.node, d.unrecorded)
+	restore := func(planned, stored map[string]string) map[string]string {
+		restored := maps.Clone(planned)
+		for _, key := range keys {
+			if value, present := stored[key]; present {
+				restored[key] = value
+			} else {
+				delete(restored, key)
+			}
+		}
+		return restored
+	}
+	next.labels, next.roles, next.synced = restore(d.labels, stored.labels), restore(d.roles, stored.roles), restore(d.synced, stored.synced)
+	return &next
+}
+
 func (d *draft) warn(reason api.WarningReason, message string) {
 	warning := api.LabelWarning{Reason: reason, Message: printable(message)}
 	if len(d.warnings) < maxWarnings && !slices.Contains(d.warnings, warning) {
@@ -115,22 +138,23 @@ func (d *draft) ownership() string {
 	return api.Ownership{Roles: slices.Collect(maps.Keys(d.roles)), Synced: slices.Collect(maps.Keys(d.synced))}.Encode()
 }
 
-// reportWarnings returns the annotation's new value, and an Event for each warning that it lacked.
-func (d *draft) reportWarnings() (string, []Event) {
+// reportWarnings returns the change to the annotation, with an Event for each warning that it lacked.
+// The warnings about writes come first. Their Events are sent when the write fails, because this one may fail too.
+func (d *draft) reportWarnings(aboutWrites []api.LabelWarning) []change {
 	if o := d.node.Override; o != "" && o != api.OverrideNever && o != api.OverrideForce {
 		d.warn(api.WarningInvalidOverride, fmt.Sprintf("%s is %.40q, and is ignored: write never or force", api.AnnotationOverride, o))
 	}
-	if len(d.warnings) == 0 {
-		return "", nil
+	d.warnings = append(aboutWrites, d.warnings...)
+	if d.warnings = d.warnings[:min(len(d.warnings), maxWarnings)]; len(d.warnings) == 0 {
+		return differ(fieldWarnings, d.node.Warnings, "")
 	}
-	var reported []api.LabelWarning
-	_ = json.Unmarshal([]byte(d.node.Warnings), &reported) // if unreadable, all are new
+	reported := storedWarnings(d.node)
 	var events []Event
 	for _, w := range d.warnings {
-		if !slices.Contains(reported, w) {
+		if w.Field == "" && !slices.Contains(reported, w) {
 			events = append(events, Event{Warning: true, Reason: string(w.Reason), Message: w.Message})
 		}
 	}
 	annotation, _ := json.Marshal(d.warnings) // strings always encode
-	return string(annotation), events
+	return differ(fieldWarnings, d.node.Warnings, string(annotation), events...)
 }

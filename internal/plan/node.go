@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"maps"
 	"time"
 
 	"github.com/mooring-dev/mooring/api"
@@ -10,6 +9,8 @@ import (
 // NodeInput holds the inputs of one node's plan that are not in the Snapshot.
 type NodeInput struct {
 	Node *Node
+	// Previous is the version that someone else has just replaced with Node, or nil. It shows what they undid.
+	Previous *Node
 	// Pods are the node's proxies and its agent.
 	Pods   []*Pod
 	Timers Timers
@@ -30,15 +31,19 @@ type NodePlan struct {
 	// BadRoles are the values that newly failed to name a role.
 	BadRoles []string
 
-	// Blocked says why the Patch must wait. It is empty if the Patch may be sent.
+	// Blocked, unless it is empty, says why nothing is written but the taint and the readiness gate.
 	Blocked Block
-	Patch   Patch
-	// Events are sent once the Patch has been written.
+	// Patch is what to send now. It leaves out what is blocked or backing off.
+	Patch Patch
+	// Events are those that the Patch causes if all of it is stored.
 	Events []Event
 	// Reachability is the condition that the Node should have; zero means none.
 	Reachability Reachability
 	// SyncedPod is a proxy whose readiness gate should open.
 	SyncedPod *Pod
+
+	liftTaint bool
+	requests  [writeCount]request
 
 	Timers Timers
 	// RecheckAt is when a timer ends and the node must be planned again, or zero.
@@ -69,8 +74,12 @@ type Event struct {
 func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	node := in.Node
 	p := NodePlan{Timers: in.Timers}
+	b := in.Timers.setbacks.clone()
+	if !in.Timers.started {
+		p.Timers.started, b = true, storedSetbacks(node, in.Now)
+	}
 
-	base := newDraft(node)
+	base := newDraft(node, b.owned)
 	base.setCloud()
 	snap.sync.apply(base)
 	matched := snap.match(node, visible{d: base})
@@ -80,7 +89,7 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 		s.site, winner = matched[0], matched[0].Name
 	}
 	d := base.inSite(winner, snap.roles)
-	s.labels = d.labels
+	s.labels = d.withStored(b.rejectedLabels()).labels
 	s.competing = snap.withCompetingProxies(node, s.labels)
 	s.takeover = p.Timers.takeover(s.competing, snap.Config.KubeProxy.TakeoverDelay.Duration, in.Now)
 	p.recheck(s.takeover, in.Now)
@@ -89,6 +98,10 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	place := snap.placeNode(node, Table[p.Row], winner, in.Permission)
 	if Table[p.Row].Reason == api.ReasonSiteNotReady && snap.notReady(s.site) != nil && node.Labels.Get(api.LabelSite) != winner && place.site == winner {
 		place.site = "" // a Site with no DaemonSet gives the node a reason, but no label
+	}
+	wanted := place
+	if place = b.attainable(node, wanted); place.reason == api.ReasonLabelsBlocked {
+		p.Evidence += ", but the API server does not store the change to its labels"
 	}
 	if place.site != winner {
 		d = base.inSite(place.site, snap.roles) // a node that stays in a Site keeps that Site's roles
@@ -100,47 +113,13 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 		p.Blocked, place.disruption = BlockedByPause, 0
 	case Table[p.Row].keep >= keepUntilReplaced && snap.ours[winner] == nil && snap.notReady(s.site) == nil:
 		p.Blocked, place.disruption = BlockedByDaemonSet, 0
+	case place.disruption == DisruptionMove && b.isWaiting(fieldSite, in.Now):
+		place.disruption = 0 // nodes may be moving one at a time, and this one must not keep its turn
 	}
-	p.write(d, place)
 	p.planHealth(s, place)
+	p.planWrites(in, &b, d, wanted, place)
 	p.summarize(s, place, matched, in.Permission)
 	return p
-}
-
-// write turns the difference between the draft and the node into a Patch and its Events.
-func (p *NodePlan) write(d *draft, place placement) {
-	node := d.node
-	reason := when(place.site != "" || place.reason == api.ReasonSiteNotReady, string(place.reason))
-	warnings, events := d.reportWarnings()
-	p.Patch.Labels = diffLabels(node.Labels.Set(), d.labels)
-	p.Patch.Annotations.annotate(api.AnnotationReason, string(node.Reason), reason)
-	p.Patch.Annotations.annotate(api.AnnotationOwnedLabels, node.Owned, d.ownership())
-	p.Patch.Annotations.annotate(api.AnnotationLabelWarnings, node.Warnings, warnings)
-
-	p.Events, p.Warnings, p.Owned = events, d.warnings, d.roles
-	maps.Copy(p.Owned, d.synced)
-	if len(events) > 0 {
-		p.BadRoles = d.badRoles
-	}
-	if reason != string(node.Reason) || place.site != node.Labels.Get(api.LabelSite) || place.managed != node.Managed() {
-		p.Events = append(p.Events, Event{
-			Warning: place.reason == api.ReasonHeld || place.reason == api.ReasonSiteNotReady,
-			Reason:  string(place.reason),
-			Message: intern(verb(node.Managed(), place.managed) + when(place.site != "", " in Site "+place.site) + ": " + p.Evidence),
-		})
-	}
-}
-
-func verb(was, is bool) string {
-	switch {
-	case was && is:
-		return "Keeping the managed kube-proxy"
-	case was:
-		return "Stopping the managed kube-proxy"
-	case is:
-		return "Starting the managed kube-proxy"
-	}
-	return "No managed kube-proxy"
 }
 
 // recheck reports whether a deadline has passed. If it has not, the node is planned again then.

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/mooring-dev/mooring/api"
@@ -64,30 +63,4 @@ func (e *Edits) put(key string, value *string) {
 		*e = Edits{}
 	}
 	(*e)[key] = value
-}
-
-// annotate records a difference. An empty value removes the annotation.
-func (e *Edits) annotate(key, old, value string) {
-	switch value {
-	case old:
-	case "":
-		e.put(key, nil)
-	default:
-		e.put(key, new(value))
-	}
-}
-
-func diffLabels(old, want labels.Set) Edits {
-	var edits Edits
-	for key, value := range want {
-		if current, present := old[key]; !present || current != value {
-			edits.put(key, new(value))
-		}
-	}
-	for key := range old {
-		if !want.Has(key) {
-			edits.put(key, nil)
-		}
-	}
-	return edits
 }

@@ -10,6 +10,8 @@ import (
 // Timers holds one node's timers. The caller keeps it between plans. It is not
 // stored, so a failover restarts every wait, and never shortens one.
 type Timers struct {
+	// started is set from the node's first plan on.
+	started        bool
 	foreignRunning bool
 	foreignGone    time.Time
 	handingOver    time.Time
@@ -18,6 +20,20 @@ type Timers struct {
 	// proxy is the state of the managed proxy, and proxySince is when that last changed.
 	proxy      proxyState
 	proxySince time.Time
+	// reportsPaidAt is when the node will have its whole reportBurst again, in Unix nanoseconds.
+	// It is a rate limiter in 8 bytes, where a rate.Limiter would cost every node 80.
+	reportsPaidAt int64
+	// setbacks is nil unless a write has failed. It is replaced, never changed.
+	setbacks *setbacks
+}
+
+// nextReport returns when the node may next get a write that only reports.
+func (t *Timers) nextReport() time.Time {
+	return time.Unix(0, t.reportsPaidAt).Add(-(reportBurst - 1) * reportInterval)
+}
+
+func (t *Timers) countReport(now time.Time) {
+	t.reportsPaidAt = max(t.reportsPaidAt, now.UnixNano()) + int64(reportInterval)
 }
 
 // since starts a timer when its condition begins to hold, and clears it when that ends.
@@ -53,8 +69,9 @@ func (t *Timers) takeover(node *Node, delay time.Duration, now time.Time) time.T
 		return time.Time{}
 	}
 	_, stale := current.Foreign(facts.Stale)
+	// The timer outlasts the delay while the stored reason still names that proxy, or the wait would begin again.
 	wasHere := t.foreignRunning || stale || current.ForeignBeforeBoot ||
-		node.Reason == api.ReasonWaiting || now.Before(t.foreignGone.Add(delay))
+		node.Reason == api.ReasonForeignProxy || node.Reason == api.ReasonWaiting || now.Before(t.foreignGone.Add(delay))
 	t.foreignRunning = false
 	if since(&t.foreignGone, wasHere, now).IsZero() {
 		return time.Time{}

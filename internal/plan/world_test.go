@@ -285,7 +285,7 @@ func (w *world) pass() (writes int, worked bool) {
 		if w.nodePlans[name] = p; !p.RecheckAt.IsZero() {
 			w.dueNodes[name] = p.RecheckAt
 		}
-		if p.Blocked == "" && !p.Patch.Empty() {
+		if !p.Patch.Empty() {
 			w.applyPatch(w.nodes[name], p)
 			writes++
 		}

@@ -136,7 +136,7 @@ func (m *model) applySites(last round) (changed bool) {
 
 func (m *model) applyNodes(last round) (changed bool) {
 	for i, p := range last.nodes {
-		if p.Blocked == "" && !p.Patch.Empty() {
+		if !p.Patch.Empty() {
 			m.nodes[i], changed = m.nodes[i].Patched(p.Patch), true
 			m.tracker.SetNode(nil, m.nodes[i])
 		}

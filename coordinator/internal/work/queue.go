@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/workqueue"
 )
 
@@ -29,8 +30,9 @@ const (
 // Queue holds names that need work. No two workers ever have the same name.
 type Queue struct {
 	workqueue.TypedRateLimitingInterface[string]
-	kind string
-	log  *slog.Logger
+	order *order
+	kind  string
+	log   *slog.Logger
 
 	// limiters holds a *rate.Limiter for each name that wrote recently.
 	limiters *cache.Expiring
@@ -39,8 +41,23 @@ type Queue struct {
 // NewQueue returns a queue of the names of one kind of thing. Run must follow.
 func NewQueue(kind string, log *slog.Logger) *Queue {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry)
-	return &Queue{TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueue(backoff), kind: kind, log: log, limiters: cache.NewExpiring()}
+	order := &order{hasFailed: func(name string) bool { return backoff.NumRequeues(name) > 0 }, marked: sets.New[string]()}
+	queue := workqueue.NewTypedRateLimitingQueueWithConfig(backoff, workqueue.TypedRateLimitingQueueConfig[string]{
+		DelayingQueue: workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[string]{
+			Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[string]{Queue: order}),
+		}),
+	})
+	return &Queue{TypedRateLimitingInterface: queue, order: order, kind: kind, log: log, limiters: cache.NewExpiring()}
 }
+
+// AddRetry adds a name that waits behind all others, as one does whose handler has failed.
+func (q *Queue) AddRetry(name string) {
+	q.order.markRetry(name)
+	q.Add(name)
+}
+
+// Backlog returns the number of names that wait for a worker, retries aside.
+func (q *Queue) Backlog() int { return q.order.freshLen() }
 
 // Run works on names until ctx ends, and returns once every worker has stopped.
 func (q *Queue) Run(ctx context.Context, workers int, handle func(ctx context.Context, name string) error) {

@@ -38,8 +38,8 @@ type Tracker struct {
 type entry struct {
 	node       *plan.Node
 	timers     plan.Timers
-	permission plan.Permission
 	summary    *plan.NodeSummary // replaced, never changed, so that a SiteInput can share it
+	permission plan.Permission
 	// outdated is set from our own write until the watch brings its result.
 	outdated bool
 }
@@ -120,9 +120,15 @@ func (t *Tracker) SetNode(old, node *plan.Node) {
 		e = &entry{node: node}
 		t.nodes[node.Name] = e
 	}
+	previous := e.node
+	if e.outdated {
+		previous = nil // the change is our own
+	}
 	e.outdated = e.outdated && e.node.ResourceVersion == node.ResourceVersion
 	e.node = node
-	t.update(e)
+	if t.planning() {
+		t.listener.NodePlanned(node, new(t.plan(e, previous)))
+	}
 }
 
 // SetPod records a change. Either value may be nil; old must be the same pointer that was passed earlier.
@@ -166,7 +172,7 @@ func (t *Tracker) Plan(name string) (*plan.Node, plan.NodePlan) {
 	if e == nil || e.outdated {
 		return nil, plan.NodePlan{}
 	}
-	return e.node, t.plan(e)
+	return e.node, t.plan(e, nil)
 }
 
 // Recheck plans a node again, because time has passed.
@@ -178,23 +184,35 @@ func (t *Tracker) Recheck(name string) {
 	}
 }
 
-// Wrote records that this version of a Node has been replaced, so that it is not patched again.
-func (t *Tracker) Wrote(node *plan.Node) {
+// Wrote records the API server's answer to a write that Plan asked for, and returns the Events to send.
+// A version of a Node that the write has replaced is not patched again.
+func (t *Tracker) Wrote(node *plan.Node, p *plan.NodePlan, result plan.WriteResult) []plan.Event {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if e := t.nodes[node.Name]; e != nil && e.node.ResourceVersion == node.ResourceVersion {
-		e.outdated = true
+	e := t.nodes[node.Name]
+	if e == nil || e.node.UID != node.UID {
+		return nil
 	}
+	events := e.timers.Record(node, p, result, t.clock.Now())
+	switch {
+	case result.Pod != nil && result.Pod.Synced:
+		// The watch brings the pod. Until then, a new plan would open its gate again.
+	case result.Node != nil && result.Node.ResourceVersion != node.ResourceVersion && e.node.ResourceVersion == node.ResourceVersion:
+		e.outdated = true
+	default:
+		t.update(e) // no watch event will follow, or it has come already
+	}
+	return events
 }
 
 func (t *Tracker) update(e *entry) {
 	if t.planning() {
-		t.listener.NodePlanned(e.node, new(t.plan(e)))
+		t.listener.NodePlanned(e.node, new(t.plan(e, nil)))
 	}
 }
 
-func (t *Tracker) plan(e *entry) plan.NodePlan {
-	input := plan.NodeInput{Node: e.node, Pods: t.pods[e.node.Name], Timers: e.timers, Permission: e.permission, Now: t.clock.Now()}
+func (t *Tracker) plan(e *entry, previous *plan.Node) plan.NodePlan {
+	input := plan.NodeInput{Node: e.node, Previous: previous, Pods: t.pods[e.node.Name], Timers: e.timers, Permission: e.permission, Now: t.clock.Now()}
 	p := t.snapshot.PlanNode(input)
 	if e.permission != 0 && (p.Summary.Disruption != e.summary.Disruption || p.Summary.DecidingSite() != e.summary.DecidingSite()) {
 		e.permission, input.Permission = 0, 0 // the permission was for a different disruption

@@ -1,0 +1,255 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/mooring-dev/mooring/api"
+)
+
+// Write is one of the requests that a node's plan can ask for.
+type Write int8
+
+const (
+	// WritePatch sends the plan's Patch.
+	WritePatch Write = iota
+	// WriteCondition gives the Node the plan's Reachability.
+	WriteCondition
+	// WriteGate opens the readiness gate of the plan's SyncedPod.
+	WriteGate
+
+	writeCount
+)
+
+// A node gets reportBurst writes that only report, and then one in each reportInterval. That damps a node that flaps.
+const (
+	reportBurst    = 8
+	reportInterval = 10 * time.Second
+)
+
+// request is the content of one Write.
+type request struct {
+	changes []change
+	isRetry bool
+}
+
+// Needs reports whether the write should be sent now.
+func (p *NodePlan) Needs(w Write) bool { return len(p.requests[w].changes) > 0 }
+
+// IsRetry reports whether the write has failed before, in whole or in part.
+func (p *NodePlan) IsRetry(w Write) bool { return p.requests[w].isRetry }
+
+// planWrites lists all that differs from the stored node, most urgent first, and picks what to send now.
+// The draft is for place, which differs from wanted while one of the proxy's labels is rejected.
+func (p *NodePlan) planWrites(in NodeInput, b *setbacks, d *draft, wanted, place placement) {
+	node := in.Node
+	proxy := proxyChanges(node, wanted)
+	removals, additions := labelChanges(node.Labels.Set(), d.labels, proxy)
+	d = d.withStored(b.rejectedLabels())
+
+	changes := p.placementChanges(node, proxy, place)
+	if p.liftTaint {
+		event := Event{Reason: string(api.CauseReachable), Message: "ClusterIPs work: lifting the taint " + api.TaintServicesNotReady}
+		changes = append(changes, change{field: fieldTaint, events: []Event{event}})
+	}
+	// If the patch is split, this order keeps each of our labels on record for as long as it is on the Node.
+	changes = slices.Concat(changes, removals, differ(fieldOwnership, node.Owned, d.ownership()), additions, p.healthChanges(node))
+
+	isPending := func(f field) bool { return hasChange(changes, f) || f.selectsProxy() && wanted.disruption != 0 }
+	b.noteUndone(changes, in.Previous, in.Now)
+	p.forgetSetbacks(b, in.Now, func(f field) bool { return isPending(f) || f == fieldWarnings })
+	warnings := d.reportWarnings(b.warnings())
+	changes = append(changes, warnings...)
+	b.noteUndone(warnings, in.Previous, in.Now)
+	p.forgetSetbacks(b, in.Now, isPending)
+	if len(b.fields)+b.batch == 0 && !isPending(fieldOwnership) {
+		b.owned = nil
+	}
+
+	p.Warnings, p.Owned = d.warnings, d.roles
+	maps.Copy(p.Owned, d.synced)
+	p.schedule(in, b, changes)
+	p.Patch, p.Events = patchOf(p.requests[WritePatch].changes)
+	if len(warnings) > 0 && len(warnings[0].events) > 0 && hasChange(p.requests[WritePatch].changes, fieldWarnings) {
+		p.BadRoles = d.badRoles
+	}
+	p.Timers.setbacks = b.orNil()
+}
+
+// placementChanges adds the reason to the changes of the proxy's labels, and one Event for all of them.
+func (p *NodePlan) placementChanges(node *Node, proxy []change, place placement) []change {
+	isProblem := place.reason == api.ReasonSiteNotReady || place.reason == api.ReasonLabelsBlocked
+	changes := append(proxy, differ(fieldReason, string(node.Reason), when(place.site != "" || isProblem, string(place.reason)))...)
+	if len(changes) == 0 {
+		return nil
+	}
+	// The Event goes with the change that starts or stops the proxy. Without one, it goes with the reason.
+	last := &changes[len(changes)-1]
+	if len(proxy) > 0 && place.reason != api.ReasonLabelsBlocked {
+		last = &changes[len(proxy)-1]
+	}
+	if place.reason != api.ReasonLabelsBlocked || last.field == fieldReason {
+		last.events = []Event{{
+			Warning: isProblem || place.reason == api.ReasonHeld,
+			Reason:  string(place.reason),
+			Message: intern(verb(node.Managed(), place.managed) + when(place.site != "", " in Site "+place.site) + ": " + p.Evidence),
+		}}
+	}
+	return changes
+}
+
+func verb(was, is bool) string {
+	switch {
+	case was && is:
+		return "Keeping the managed kube-proxy"
+	case was:
+		return "Stopping the managed kube-proxy"
+	case is:
+		return "Starting the managed kube-proxy"
+	}
+	return "No managed kube-proxy"
+}
+
+func (p *NodePlan) healthChanges(node *Node) (changes []change) {
+	if p.Reachability != node.Reachability {
+		condition := change{field: fieldCondition, value: new(fmt.Sprint(p.Reachability))}
+		if event, notable := p.Reachability.Event(node.Reachability); notable {
+			condition.events = []Event{event}
+		}
+		changes = append(changes, condition)
+	}
+	if p.SyncedPod != nil {
+		changes = append(changes, change{field: fieldGate})
+	}
+	return changes
+}
+
+// forgetSetbacks drops those whose field needs no change, and plans the node again when one of the others ends.
+func (p *NodePlan) forgetSetbacks(b *setbacks, now time.Time, isPending func(field) bool) {
+	b.fields = slices.DeleteFunc(b.fields, func(s setback) bool {
+		if isPending(s.field) {
+			p.recheck(s.retryAt, now)
+			return false
+		}
+		return s.reason != api.WarningWriteContested || p.recheck(s.retryAt.Add(fightMemory), now)
+	})
+}
+
+// schedule picks the changes for each Write. A rejected one is sent by itself, and only when nothing else is due.
+func (p *NodePlan) schedule(in NodeInput, b *setbacks, changes []change) {
+	var retries [writeCount][]change
+	proxyWaits := false
+	for _, c := range changes {
+		w := c.field.write()
+		switch {
+		case p.Blocked != "" && c.field != fieldTaint && c.field != fieldGate:
+		case c.field.selectsProxy() && proxyWaits:
+		case b.isWaiting(c.field, in.Now):
+			proxyWaits = proxyWaits || c.field.selectsProxy()
+		case b.isRejected(c.field):
+			proxyWaits = proxyWaits || c.field.selectsProxy()
+			retries[w] = append(retries[w], c)
+		default:
+			p.requests[w].changes = append(p.requests[w].changes, c)
+		}
+	}
+
+	for w := range writeCount {
+		r := &p.requests[w]
+		if r.onlyReports() && !p.recheck(p.Timers.nextReport(), in.Now) {
+			if r.changes = nil; w == WriteCondition {
+				p.Reachability = in.Node.Reachability // the Site's counts follow this, and are damped with it
+			}
+		}
+		if w == WritePatch && len(r.changes) == 0 {
+			b.batch = 0
+		}
+		if w == WritePatch && b.batch > 0 {
+			*r = request{r.changes[:min(b.batch, len(r.changes))], true}
+		} else if len(r.changes) == 0 && len(retries[w]) > 0 {
+			// The longest overdue goes first, so that one that fails slowly cannot starve the others.
+			overdue := slices.MinFunc(retries[w], func(x, y change) int { return b.of(x.field).retryAt.Compare(b.of(y.field).retryAt) })
+			*r = request{[]change{overdue}, true}
+		}
+	}
+	// The two writes to the Node would conflict, so the condition follows a patch that is expected to succeed.
+	if p.Needs(WritePatch) && !p.IsRetry(WritePatch) {
+		p.requests[WriteCondition] = request{}
+	}
+}
+
+func (r request) onlyReports() bool {
+	return len(r.changes) > 0 && !slices.ContainsFunc(r.changes, func(c change) bool { return !c.field.onlyReports() })
+}
+
+// WriteResult is the API server's answer to a Write. An error that may pass by itself is no answer.
+type WriteResult struct {
+	Write Write
+	// Refusal is the error, if the write was refused.
+	Refusal string
+	// Node is the stored result of a patch or a condition. If the patch lifts no taint, its metadata is enough.
+	Node *Node
+	// Pod is the stored result of opening a readiness gate.
+	Pod *Pod
+}
+
+// Record learns from the answer to a write that p planned for node. It returns the Events to send.
+func (t *Timers) Record(node *Node, p *NodePlan, result WriteResult, now time.Time) (events []Event) {
+	b, sent := t.setbacks.clone(), p.requests[result.Write]
+	switch {
+	case result.Refusal == "":
+		events = b.recordStored(sent.changes, result, now)
+		if sent.onlyReports() {
+			t.countReport(now)
+		}
+	case len(sent.changes) == 1:
+		f := sent.changes[0].field
+		events = b.reject(f, api.WarningWriteRefused, fmt.Sprintf("cannot change the %s: %s", f, result.Refusal), now)
+	default:
+		b.batch = (len(sent.changes) + 1) / 2
+	}
+	if result.Write == WritePatch && result.Refusal == "" {
+		b.batch *= 2
+		if len(b.fields)+b.batch > 0 {
+			b.owned = ownedAfter(newDraft(node, b.owned), sent.changes, result.Node)
+		}
+	}
+	t.setbacks = b.orNil()
+	if p.Blocked == BlockedByPause {
+		return nil
+	}
+	return events
+}
+
+// recordStored checks each change against the result, because a mutating webhook can undo one and report success.
+func (b *setbacks) recordStored(changes []change, result WriteResult, now time.Time) (events []Event) {
+	proxyAltered := false
+	for _, c := range changes {
+		if c.field == fieldGate && (result.Pod == nil || !result.Pod.Synced) || c.field != fieldGate && !c.isStoredIn(result.Node) {
+			proxyAltered = proxyAltered || c.field.selectsProxy()
+			events = append(events, b.reject(c.field, api.WarningWriteAltered, fmt.Sprintf(
+				"the API server accepts the change to the %s, but does not store it: exempt it from the mutating webhook or policy that alters it", c.field), now)...)
+			continue
+		}
+		if !c.field.selectsProxy() || !proxyAltered {
+			events = append(events, c.events...)
+		}
+		if s := b.of(c.field); s != nil && s.reason == api.WarningWriteContested && s.count == contestedAfter {
+			events = append(events, s.event())
+		}
+	}
+	return events
+}
+
+// ownedAfter returns the labels of the stored node that were ours before a patch, or that it added.
+func ownedAfter(before *draft, changes []change, stored *Node) (keys []string) {
+	for key := range stored.Labels.Set() {
+		added := slices.ContainsFunc(changes, func(c change) bool { return c.field == field(labelPrefix+key) && c.value != nil })
+		if added || before.roles[key] != "" || before.synced[key] != "" {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
