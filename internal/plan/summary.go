@@ -146,7 +146,11 @@ func (p *NodePlan) summarize(s *situation, place placement, matched []*site, per
 
 	works := s.proxyWorks(place)
 	excused := place.reason == api.ReasonNotLinux || place.reason == api.ReasonExcluded || place.reason == api.ReasonDisabled
-	summary.Unserved = summary.Site != "" && !node.Offline && !excused && !works
+	// This decides whether the Site is Ready, so for a node that flaps it changes no faster than the node's own reports.
+	if unserved := summary.Site != "" && !node.Offline && !excused && !works; unserved != p.Timers.unserved && p.recheck(p.Timers.nextReport(), s.now) {
+		p.Timers.unserved = unserved
+	}
+	summary.Unserved = p.Timers.unserved
 	summary.Doubled = current != nil && len(runningProxies(s.competing.facts)) > 1
 	if _, live := current.Foreign(facts.Live); !live && !node.Offline {
 		summary.ProviderFailure = p.providerFailure(s)

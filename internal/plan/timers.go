@@ -13,10 +13,12 @@ type Timers struct {
 	// started is set from the node's first plan on.
 	started        bool
 	foreignRunning bool
-	foreignGone    time.Time
-	handingOver    time.Time
-	leaving        time.Time
-	agentGone      time.Time
+	// unserved is the last reported value of NodeSummary.Unserved.
+	unserved    bool
+	foreignGone time.Time
+	handingOver time.Time
+	leaving     time.Time
+	agentGone   time.Time
 	// proxy is the state of the managed proxy, and proxySince is when that last changed.
 	proxy      proxyState
 	proxySince time.Time
