@@ -107,6 +107,7 @@ func (s *story) tell(midway func()) {
 	s.awaitProxy("silent", "a", api.ReasonFactsUnknown, true)
 	s.a.AwaitCounts(sitetest.Counts{Nodes: 3, Managed: 2, Synced: 1})
 	s.b.AwaitCounts(sitetest.Counts{Nodes: 2, Managed: 2, Synced: 2})
+	s.b.Await("no move under way", func(status v1alpha1.SiteStatus) bool { return status.Rollout.Move == nil })
 }
 
 // checkPromises fails the test if the cluster, as it is now, breaks a promise of docs/architecture.md.

@@ -16,7 +16,7 @@ import (
 const (
 	// syncTimeout is how long a restarted proxy has to program Services.
 	syncTimeout = 2 * time.Minute
-	// soakTime is how long it must then keep working. The agent confirms a failing check within that time.
+	// soakTime is how long the checks that passed before must then go on passing. The agent confirms a failure within that time.
 	soakTime = 20 * time.Second
 	// failureGrace is how long a failing pod or check is put down to the restart itself.
 	failureGrace = 30 * time.Second
@@ -57,7 +57,7 @@ func (sp *sitePlanner) judgeRestart(step *v1alpha1.RolloutStep, n *NodeSummary, 
 		if broken != "" && sp.passed(n.ProxySince.Add(failureGrace)) {
 			return false, &problem{v1alpha1.ReasonClusterIPsFail, "a ClusterIP stopped working: " + broken}
 		}
-		return broken == "" && sp.passed(n.ProxySince.Add(soakTime)), nil
+		return broken == "" && (len(step.Checks) == 0 || sp.passed(n.ProxySince.Add(soakTime))), nil
 	}
 
 	timeout := syncTimeout
