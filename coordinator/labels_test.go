@@ -186,7 +186,7 @@ func TestHostileFactsAffectNoOtherNode(t *testing.T) {
 	r := c.lead()
 	for name, reported := range map[string]string{
 		"huge":      `{"version":1,"bootID":"boot","proxies":[],"x":"` + strings.Repeat("x", 200<<10) + `"}`,
-		"deep":      `{"version":1,"bootID":"boot","proxies":[],"x":` + strings.Repeat("[", 9000) + strings.Repeat("]", 9000) + `}`,
+		"deep":      `{"version":1,"bootID":"boot","proxies":[],"x":` + strings.Repeat("[", 12000) + strings.Repeat("]", 12000) + `}`,
 		"malformed": "{\x1b[2J",
 		"newer":     `{"version":2,"bootID":"boot","proxies":[]}`,
 	} {

@@ -20,7 +20,9 @@ func (sp *sitePlanner) permitMoves() {
 	proven := slices.ContainsFunc(sp.managed, func(n *NodeSummary) bool { return !n.Offline && n.syncedWith(revision) })
 
 	move := sp.watchMove(movers)
-	if online := trialOrder(movers); move == nil && stable && len(online) > 0 {
+	if online := trialOrder(movers); sp.SkipTrial && !stateOf(move).failed {
+		move = nil
+	} else if move == nil && stable && len(online) > 0 {
 		next := online[0]
 		move = &v1alpha1.Move{From: next.Site, Step: v1alpha1.RolloutStep{Revision: revision, Node: next.Node, Checks: next.passingChecks()}}
 	}
