@@ -233,7 +233,7 @@ func (r *explainReport) printDecision(p *screen.Printer) {
 		}
 	}
 	p.Table("  ", rows)
-	if r.Decision[len(r.Decision)-1].Reason != r.Reason {
+	if r.Decision[len(r.Decision)-1].Reason != r.Reason && r.Reason != api.ReasonLabelsBlocked {
 		p.Linef("  The node has our proxy, and keeps it as %s.", r.Reason)
 	}
 }

@@ -49,7 +49,9 @@ type world struct {
 	pullImages map[*plan.Pod]string
 	// mutateDaemonSet, if set, is an admission webhook.
 	mutateDaemonSet func(*appsv1.DaemonSet)
-	lastID          int
+	// admitNode, if set, is one for Nodes. It may change the node, or return a refusal.
+	admitNode func(old, node *corev1.Node) (refusal string)
+	lastID    int
 	// passes counts the passes that had work to do.
 	passes int
 
@@ -309,6 +311,7 @@ func (w *world) pass() (writes int, worked bool) {
 }
 
 func (w *world) applyPatch(node *corev1.Node, p plan.NodePlan) {
+	old := node.DeepCopy()
 	before, _ := json.Marshal(node)
 	after, err := strategicpatch.StrategicMergePatch(before, p.Patch.JSON(plan.NodeFrom(node)), node)
 	if err != nil {
@@ -318,7 +321,17 @@ func (w *world) applyPatch(node *corev1.Node, p plan.NodePlan) {
 	if err := json.Unmarshal(after, node); err != nil {
 		w.t.Fatal(err)
 	}
-	w.events = append(w.events, p.Events...)
+	if w.admitNode == nil {
+		w.events = append(w.events, p.Events...)
+		return
+	}
+	result := plan.WriteResult{Write: plan.WritePatch, Refusal: w.admitNode(old, node)}
+	if result.Refusal == "" {
+		result.Node = plan.NodeFrom(node)
+	} else {
+		*node = *old
+	}
+	w.events = append(w.events, w.tracker.Wrote(plan.NodeFrom(old), &p, result)...)
 }
 
 // applySite makes the writes of a Site's plan, in the coordinator's order.
