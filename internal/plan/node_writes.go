@@ -137,20 +137,20 @@ func (p *NodePlan) forgetSetbacks(b *setbacks, now time.Time, isPending func(fie
 	})
 }
 
-// schedule picks the changes for each Write. A rejected one is sent by itself, and only when nothing else is due.
+// schedule picks the changes for each Write. A rejected one is tried again only when nothing else is due.
 func (p *NodePlan) schedule(in NodeInput, b *setbacks, changes []change) {
-	var retries [writeCount][]change
+	var rejected [writeCount][]change
 	proxyWaits := false
 	for _, c := range changes {
 		w := c.field.write()
 		switch {
 		case p.Blocked != "" && c.field != fieldTaint && c.field != fieldGate:
 		case c.field.selectsProxy() && proxyWaits:
-		case b.isWaiting(c.field, in.Now):
-			proxyWaits = proxyWaits || c.field.selectsProxy()
 		case b.isRejected(c.field):
 			proxyWaits = proxyWaits || c.field.selectsProxy()
-			retries[w] = append(retries[w], c)
+			rejected[w] = append(rejected[w], c)
+		case b.isWaiting(c.field, in.Now):
+			proxyWaits = proxyWaits || c.field.selectsProxy()
 		default:
 			p.requests[w].changes = append(p.requests[w].changes, c)
 		}
@@ -168,16 +168,28 @@ func (p *NodePlan) schedule(in NodeInput, b *setbacks, changes []change) {
 		}
 		if w == WritePatch && b.batch > 0 {
 			*r = request{r.changes[:min(b.batch, len(r.changes))], true}
-		} else if len(r.changes) == 0 && len(retries[w]) > 0 {
-			// The longest overdue goes first, so that one that fails slowly cannot starve the others.
-			overdue := slices.MinFunc(retries[w], func(x, y change) int { return b.of(x.field).retryAt.Compare(b.of(y.field).retryAt) })
-			*r = request{[]change{overdue}, true}
+		} else if len(r.changes) == 0 {
+			retry := b.nextRetry(rejected[w], in.Now)
+			*r = request{retry, len(retry) > 0}
 		}
 	}
 	// The two writes to the Node would conflict, so the condition follows a patch that is expected to succeed.
 	if p.Needs(WritePatch) && !p.IsRetry(WritePatch) {
 		p.requests[WriteCondition] = request{}
 	}
+}
+
+// nextRetry returns the rejected changes to send now. The longest overdue
+// is the first of them, so that one that fails slowly cannot starve the others.
+func (b *setbacks) nextRetry(rejected []change, now time.Time) []change {
+	slices.SortStableFunc(rejected, func(x, y change) int { return b.of(x.field).retryAt.Compare(b.of(y.field).retryAt) })
+	switch {
+	case len(rejected) == 0 || b.isWaiting(rejected[0].field, now):
+		return nil
+	case b.of(rejected[0].field).count%jointRetry == jointRetry-1:
+		return rejected
+	}
+	return rejected[:1]
 }
 
 func (r request) onlyReports() bool {
@@ -207,6 +219,8 @@ func (t *Timers) Record(node *Node, p *NodePlan, result WriteResult, now time.Ti
 	case len(sent.changes) == 1:
 		f := sent.changes[0].field
 		events = b.reject(f, api.WarningWriteRefused, fmt.Sprintf("cannot change the %s: %s", f, result.Refusal), now)
+	case b.isRejected(sent.changes[0].field):
+		b.of(sent.changes[0].field).count++ // a joint retry has failed, and the field is still due by itself
 	default:
 		b.batch = (len(sent.changes) + 1) / 2
 	}

@@ -15,6 +15,9 @@ const (
 	firstRetry = time.Second
 	lastRetry  = 30 * time.Second
 
+	// Before one in jointRetry retries, all rejected fields are tried together, because a policy may accept them only so.
+	jointRetry = 4
+
 	// contestedAfter is how often a field is put back at once before that counts as a fight.
 	contestedAfter = 3
 	// fightMemory is how long a field must be left alone for its fight to be over.

@@ -162,3 +162,27 @@ func TestAFightEndsWithTheLabelBackAndNoWarning(t *testing.T) {
 		t.Errorf("the writes go on, or the warnings stay: %s", warnings)
 	}
 }
+
+func TestChangesThatAreOnlyValidTogetherRecoverFromAnOutage(t *testing.T) {
+	w := newWorld(t)
+	w.configure("roles: [{fromLabel: pool}]")
+	node := w.node("n", set{"pool": "old"})
+	w.settle()
+	w.admitNode = func(_, _ *corev1.Node) string { return "the webhook is down" }
+	node.Labels["pool"] = "new"
+	w.tick(time.Minute)
+
+	hasRole := func(node *corev1.Node, role string) bool {
+		_, has := node.Labels[api.RolePrefix+role]
+		return has
+	}
+	w.admitNode = func(_, node *corev1.Node) string {
+		if hasRole(node, "old") == hasRole(node, "new") {
+			return "a node has exactly one role"
+		}
+		return ""
+	}
+	if w.tick(2 * time.Minute); !hasRole(node, "new") {
+		t.Errorf("the node has %v", node.Labels)
+	}
+}
