@@ -226,7 +226,8 @@ func (t *Timers) Record(node *Node, p *NodePlan, result WriteResult, now time.Ti
 	}
 	if result.Write == WritePatch && result.Refusal == "" {
 		b.batch *= 2
-		if len(b.fields)+b.batch > 0 {
+		// If the watch has outrun the reply, the setback of a retry is gone already.
+		if sent.isRetry || len(b.fields) > 0 {
 			b.owned = ownedAfter(newDraft(node, b.owned), sent.changes, result.Node)
 		}
 	}

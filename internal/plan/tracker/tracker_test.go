@@ -140,6 +140,29 @@ func TestABackOffOutlastsASnapshotButNotTheNode(t *testing.T) {
 	}
 }
 
+func TestARetriedRoleIsOwnedWhetherTheReplyOrTheWatchComesFirst(t *testing.T) {
+	for _, watchFirst := range []bool{false, true} {
+		f := newFixture()
+		f.Start(f)
+		f.SetNode(nil, newNode("n", "n", "1", nil))
+		f.refuseRole("n")
+		f.clock.SetTime(f.clock.Now().Add(time.Minute))
+		node, p := f.Plan("n")
+		stored := node.Patched(p.Patch)
+		stored.ResourceVersion = "9"
+		steps := []func(){func() { f.Wrote(node, &p, plan.WriteResult{Node: stored}) }, func() { f.SetNode(node, stored) }}
+		if watchFirst {
+			slices.Reverse(steps)
+		}
+		for _, step := range steps {
+			step()
+		}
+		if _, next := f.Plan("n"); next.Owned[role] == "" || next.Patch.Annotations[api.AnnotationOwnedLabels] == nil {
+			t.Errorf("watch first: %t; the plan owns %v, and the patch is %v", watchFirst, next.Owned, next.Patch)
+		}
+	}
+}
+
 func TestAPermissionIsForOneSnapshot(t *testing.T) {
 	f := newFixture()
 	f.Start(f)
