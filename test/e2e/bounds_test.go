@@ -21,4 +21,7 @@ const (
 	// takeoverLimit is how long the takeover may take after the other proxy's DaemonSet is deleted. The pod has to
 	// stop before the delay starts, and the coordinator has to act after it ends.
 	takeoverLimit = takeoverDelay + 2*busyMachine
+
+	// rollbackLimit is how long a bad change may last, from the edit until its node follows Services again.
+	rollbackLimit = 3 * time.Minute
 )
