@@ -69,7 +69,7 @@ var causeRemedies = map[Cause]string{
 	CauseProbeNotRunning:          "Find out why the probe's pod does not run on this node: kubectl mooring explain NODE.",
 	CauseNoSuchService:            "The node is not at fault: create the Service, or correct its name in checks.services.",
 	CauseEndpointsRefuse:          "The node is not at fault: set the Service's targetPort to the port that its pods listen on.",
-	CauseDNSFails:                 "The DNS server is reached, and answers with an error: correct its config or its access to the API server, or restart its pods.",
+	CauseDNSFails:                 "The path works, and the DNS server does not: restart its pods, or correct its config or its access to the API server.",
 	CausePathMTU:                  "Lower the MTU of the pod network to the size named, or let ICMP through on that path.",
 	CauseForwardingOff:            "Set the sysctl named to 1, also in /etc/sysctl.d," + fromDebugPod,
 	CauseBridgeSkipsNetfilter:     "Load br_netfilter, and set the sysctl named to 1," + fromDebugPod,

@@ -216,7 +216,7 @@ func (w *walker) meetProxy() {
 }
 
 // walk follows a chain, which the packet enters for certain or maybe. It returns whether a packet that enters
-// gets its final verdict for the base chain there.
+// is accepted there. It goes on past a drop, since one rule that may drop does not make the next any less certain to.
 func (w *walker) walk(chain string, entered Truth, depth int) (ended Truth) {
 	if w.chains++; depth > maxDepth || w.chains > maxChains {
 		w.Err = cmp.Or(w.Err, errors.New("the rules branch too often to be followed"))
@@ -239,9 +239,6 @@ func (w *walker) walk(chain string, entered Truth, depth int) (ended Truth) {
 
 		var ends Truth
 		switch {
-		case o.effect == Drops || o.effect == Rejects:
-			// A rule that only may drop the packet does not make a later one any less certain to.
-			ends = truth(o.matches == Yes)
 		case o.verdict == verdictAccept:
 			ends = o.matches
 		case o.target == servicesChain:

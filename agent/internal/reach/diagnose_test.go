@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/mooring-dev/mooring/agent/internal/trace"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/internal/probe"
@@ -21,12 +22,16 @@ func TestDiagnose(t *testing.T) {
 	unsynced := in(facts.Starting, facts.Stale)
 	unsynced.Unsynced = true
 	type outcomes = []probe.Outcome
+	refused, closed, firewall := outcomes{probe.Refused, probe.Refused}, trace.Finding{Closed: true}, trace.Finding{Cause: api.CauseLocalFirewall}
+	resolver := func(e *evidence) { e.Service = facts.Resolver }
 	live, shadowed := in(facts.Live), in(facts.Live, facts.Stale)
 
 	for name, tc := range map[string]struct {
 		proxies       Proxies
 		tries, direct outcomes
 		noEndpoints   bool
+		kernel        trace.Finding
+		change        func(*evidence)
 		want          api.Cause
 	}{
 		"old rules answer":                        {proxies: in(facts.Stale), tries: outcomes{probe.Answered}, want: api.CauseStaleRules},
@@ -43,12 +48,29 @@ func TestDiagnose(t *testing.T) {
 		"lost packets are no firewall":            {proxies: live, tries: outcomes{probe.Answered, probe.TimedOut}, direct: outcomes{probe.Answered, probe.Answered}, want: api.CauseUnknown},
 		"a wrong clock is no impostor":            {proxies: live, tries: outcomes{probe.ExpiredCert}, direct: outcomes{probe.ExpiredCert}, want: api.CauseUnknown},
 		"unknown proxies are not no proxy":        {tries: outcomes{probe.TimedOut}, direct: outcomes{probe.Answered}, want: api.CauseUnknown},
+		"no firewall by elimination":              {proxies: live, tries: outcomes{probe.TimedOut}, direct: outcomes{probe.Answered}, want: api.CauseUnknown},
+		"a firewall cuts off the endpoints too":   {proxies: live, tries: outcomes{probe.TimedOut}, direct: outcomes{probe.TimedOut}, kernel: firewall, want: api.CauseLocalFirewall},
+		"a wrong targetPort":                      {proxies: live, tries: refused, direct: refused, kernel: closed, want: api.CauseEndpointsRefuse},
+		"a local REJECT":                          {proxies: live, tries: refused, direct: refused, kernel: firewall, want: api.CauseLocalFirewall},
+		"a distant REJECT":                        {proxies: live, tries: refused, direct: refused, want: api.CauseEndpointsUnreachable},
+		"only pods are refused":                   {proxies: live, tries: refused, direct: refused, kernel: closed, change: func(e *evidence) { e.fromHost = probe.Answered }, want: api.CauseEndpointsUnreachable},
+		"the API server refuses":                  {proxies: live, tries: refused, direct: refused, kernel: closed, change: func(e *evidence) { e.protocol = apiTLS }, want: api.CauseEndpointsUnreachable},
+		"only the ClusterIP is let through":       {proxies: live, tries: outcomes{probe.Answered}, direct: outcomes{probe.TimedOut}, want: api.CauseReachable},
+		"a NAT rule leads to an impostor":         {proxies: live, tries: outcomes{probe.WrongCert}, kernel: trace.Finding{Cause: api.CauseForeignNAT}, want: api.CauseWrongServer},
+		"a new proxy has no rules yet":            {proxies: in(facts.Starting), tries: outcomes{probe.TimedOut}, kernel: trace.Finding{Cause: api.CauseRulesMissing}, want: api.CauseProxyNotSynced},
+		"a DNS error is no dead link":             {proxies: live, tries: outcomes{probe.DNSRefused}, direct: outcomes{probe.DNSRefused}, want: api.CauseDNSFails},
+		"an MTU hole is no dead link":             {proxies: live, tries: outcomes{probe.Stalled}, direct: outcomes{probe.Stalled}, change: func(e *evidence) { e.largestPacket = 1300 }, want: api.CausePathMTU},
+		"a resolver needs no proxy":               {proxies: in(facts.Stale), tries: outcomes{probe.Answered}, noEndpoints: true, change: resolver, want: api.CauseReachable},
+		"a dead resolver":                         {proxies: live, tries: refused, noEndpoints: true, change: resolver, want: api.CauseDNSFails},
 		"unknown proxies hide no dead link":       {tries: outcomes{probe.TimedOut}, direct: outcomes{probe.TimedOut}, want: api.CauseEndpointsUnreachable},
 	} {
-		e := evidence{proxies: tc.proxies, tries: tc.tries, direct: tc.direct}
+		e := evidence{kernel: tc.kernel, proxies: tc.proxies, tries: tc.tries, direct: tc.direct}
 		e.address = netip.MustParseAddrPort("10.96.0.9:80")
 		if !tc.noEndpoints {
 			e.endpoints = []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:80"), netip.MustParseAddrPort("192.0.2.2:80")}
+		}
+		if tc.change != nil {
+			tc.change(&e)
 		}
 		if got := e.verdict(); got.Cause != tc.want {
 			t.Errorf("%s: got %s (%s), want %s", name, got.Cause, got.Detail, tc.want)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mooring-dev/mooring/agent/internal/trace"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/internal/probe"
@@ -68,6 +69,8 @@ type evidence struct {
 	repeat func(context.Context, netip.AddrPort) probe.Outcome
 	// alternativeAnswers is set if the pods' resolver has failed, and cluster DNS answers the same pod.
 	alternativeAnswers bool
+	// kernel is what the kernel shows of a failure.
+	kernel trace.Finding
 }
 
 func (e evidence) noRoute() bool {

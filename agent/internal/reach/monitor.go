@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/agent/internal/trace"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/internal/probe"
 )
@@ -57,6 +57,7 @@ type monitor struct {
 	published []facts.Check
 	done      chan *attempt
 	probes    sync.WaitGroup
+	tracer    trace.Tracer
 }
 
 // Run checks each target on its own schedule until ctx ends, and reads the Plan again whenever it is woken.
@@ -167,11 +168,12 @@ func (m *monitor) startDue(ctx context.Context) time.Duration {
 		a := &attempt{cancel: cancel, target: s}
 		s.running = a
 		// Probe each endpoint directly, because by chance every ClusterIP connection may reach a healthy one.
-		probeEndpoints := s.published.Cause == api.CauseSomeEndpointsUnreachable || s.candidate == api.CauseSomeEndpointsUnreachable
+		probeEndpoints := isFailure(s.published.Cause) || isFailure(s.candidate)
 		target, plan := s.Target, m.plan
 		m.probes.Go(func() {
 			if a.evidence.Target = target; target.given.cause == "" {
 				a.evidence = collectEvidence(ctx, target, plan.Proxies, plan.ClusterCA, probeEndpoints)
+				a.evidence.kernel = a.evidence.askKernel(ctx, &m.tracer)
 			}
 			if ctx.Err() != nil {
 				return

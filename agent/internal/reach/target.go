@@ -51,6 +51,7 @@ type Target struct {
 	protocol protocol
 	// endpoints are those that this node's proxy should use, sorted.
 	endpoints []netip.AddrPort
+	placement placement
 
 	from facts.Origin
 	// source is the address of the pod that the packets leave. It is the zero value for the host.
@@ -98,7 +99,7 @@ func targetsOf(service *corev1.Service, number int32, endpointSlices []*discover
 	if err != nil {
 		return nil, err
 	}
-	base := Target{Service: service.Namespace + "/" + service.Name}
+	base := Target{Service: service.Namespace + "/" + service.Name, placement: placementOf(endpointSlices, node.Name)}
 	switch {
 	case base.Service == facts.APIService:
 		base.protocol = apiTLS

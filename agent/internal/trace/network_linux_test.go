@@ -79,7 +79,7 @@ const decoys = `
 		-A decoy -p tcp --tcp-flags SYN,FIN SYN,FIN -j DROP
 		-A decoy -m mark --mark 0x8000/0x8000 -j DROP
 		-A decoy -m addrtype ! --dst-type LOCAL,UNICAST -j DROP
-		-A decoy -s 10.0.0.0/8 -j RETURN
+		-A decoy ! -s 198.51.100.0/24 -j RETURN
 		-A decoy -j DROP
 		-I INPUT -j decoy
 		-I FORWARD -j decoy
@@ -92,7 +92,7 @@ const decoys = `
 		table inet decoy {
 			set banned { type ipv4_addr; flags interval; elements = { 10.244.0.0/24, 10.244.3.0-10.244.8.9, 192.0.2.0/24 }; }
 			chain early { type filter hook prerouting priority -250; ip saddr @banned drop; ip daddr @banned drop; tcp dport { 22, 23 } drop; }
-			chain passing { type filter hook forward priority -5; policy drop; ct state vmap { invalid : drop, established : accept }; th dport 80 accept; }
+			chain passing { type filter hook forward priority -5; policy drop; ct state vmap { invalid : drop, established : accept, related : accept }; th dport 80 accept; }
 		}
 		table inet asleep { flags dormant; chain passing { type filter hook forward priority -9; policy drop; }; }
 	EOF`

@@ -117,6 +117,15 @@ func longestMatch(to netip.Addr, wanted func(netlink.Route) bool) (best *netlink
 	return best
 }
 
+// discarded reports whether a route or a routing rule made the lookup fail. A blackhole has the same error as a
+// source address that the kernel will not accept.
+func (r route) discarded() bool {
+	if errors.Is(r.err, unix.EINVAL) {
+		return longestMatch(r.to, func(r netlink.Route) bool { return r.Type == unix.RTN_BLACKHOLE }) != nil
+	}
+	return errors.Is(r.err, unix.EACCES) || errors.Is(r.err, unix.EHOSTUNREACH) || errors.Is(r.err, unix.ENETUNREACH)
+}
+
 // discard says why a lookup has failed. The kernel tells only the type of the route, by its error.
 func (r route) discard() string {
 	for _, kind := range []struct {

@@ -17,8 +17,14 @@ type sysctls struct{ fs.FS }
 
 // get returns -1 for a sysctl that cannot be read.
 func (s sysctls) get(name string) int {
-	text, _ := fs.ReadFile(s, name)
-	value, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	file, err := s.Open(name)
+	if err != nil {
+		return -1
+	}
+	defer file.Close()
+	var text [32]byte
+	n, _ := file.Read(text[:]) // the kernel gives a number only to the first read
+	value, err := strconv.Atoi(strings.TrimSpace(string(text[:n])))
 	if err != nil {
 		return -1
 	}

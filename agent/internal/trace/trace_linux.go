@@ -218,7 +218,7 @@ func (x *inquiry) routeToEndpoint() Finding {
 	if x.Pod.IsValid() && !x.client.local {
 		// Routing rules may treat the pod's packets differently. This lookup also fails if forwarding is off.
 		r := lookUpRoute(x.server.to, netlink.RouteGetOptions{IifIndex: x.client.link.Attrs().Index, SrcAddr: x.Pod.AsSlice(), Mark: x.mark})
-		if r.err == nil || x.server.err == nil && x.sysctls.forwardingOff(x.client).Cause == "" && strings.HasPrefix(r.discard(), "the route") {
+		if r.err == nil || r.discarded() && x.forwardingOff(x.client).Cause == "" {
 			x.server = r
 		}
 	} else if x.mark != 0 {
@@ -378,8 +378,8 @@ func (x *inquiry) observations() Finding {
 		seen = "a new connection opens"
 	case x.conntrackErr != nil:
 		seen = x.conntrackErr.Error()
-	case x.refused() && (p == notSent) == (x.Datagram == nil):
-		seen, closed = "the refusal comes from the endpoint's side", true
+	case x.refused() && (p == notSent || x.Datagram != nil):
+		seen, closed = "a new connection is refused", true
 	case x.refused():
 		seen = "an ICMP error comes back, so a firewall beyond this node rejects it"
 	case p == notSent:
