@@ -85,7 +85,7 @@ func (d *checkDelegate) Plan() (reach.Plan, bool) {
 	}
 	plan := reach.Plan{
 		Interval: cmp.Or(max(time.Duration(d.lastState.CheckIntervalSeconds)*time.Second, 0), defaultCheckInterval),
-		Proxies:  reach.Proxies{All: proxies.Proxies, Unsynced: proxies.Unsynced},
+		Proxies:  reach.Proxies{All: proxies.Proxies, Unsynced: proxies.Unsynced, Problem: proxies.Problem, Detail: proxies.Detail},
 	}
 
 	site := node.Labels[api.LabelSite]
@@ -150,6 +150,7 @@ func (d *checkDelegate) pruneWatches() {
 
 // Checked implements reach.Delegate.
 func (d *checkDelegate) Checked(verdict facts.Check, latency time.Duration) {
+	stamp(&d.readiness.checkedAt)
 	d.metrics.checks.WithLabelValues(verdict.Service, string(verdict.Family), originLabel(verdict.From), string(verdict.Cause)).Inc()
 	if latency > 0 {
 		d.metrics.checkSeconds.WithLabelValues(verdict.Service, string(verdict.Family), originLabel(verdict.From)).Observe(latency.Seconds())

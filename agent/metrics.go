@@ -90,7 +90,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	proxies := map[facts.Proxy]bool{}
 	for _, p := range doc.Proxies {
-		p.Revision = ""
+		p.Revision, p.Problem, p.Detail = "", "", ""
 		proxies[p] = true
 	}
 	for p := range proxies {

@@ -13,6 +13,7 @@ import (
 	"github.com/mooring-dev/mooring/agent/internal/proxy"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/api/state"
 )
 
 const (
@@ -26,6 +27,8 @@ const (
 	maxInspectFailures = 3
 	clearTimeout       = 5 * time.Minute
 	clearRetry         = 10 * time.Second
+	// stateTimeout bounds how long the first inspection waits for mooring-state.
+	stateTimeout = 2 * time.Second
 )
 
 // proxyFindings holds the last inspection of the proxies, and the state that is kept between inspections.
@@ -69,14 +72,21 @@ func isManaged(node *corev1.Node) bool {
 	return node != nil && node.Labels[api.LabelKubeProxy] == api.KubeProxyManaged
 }
 
-// primaryFamily returns the IP family of the Node's first internal address, as kube-proxy does.
-func primaryFamily(node *corev1.Node) facts.Family {
+// servedFamilies returns the IP family of the Node's first internal address, which is kube-proxy's primary one, and
+// then the other if the Node has a pod range in it.
+func servedFamilies(node *corev1.Node) (families []facts.Family) {
 	for _, address := range node.Status.Addresses {
 		if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == corev1.NodeInternalIP {
-			return facts.FamilyOf(ip)
+			families = append(families, facts.FamilyOf(ip))
+			break
 		}
 	}
-	return ""
+	for _, podCIDR := range node.Spec.PodCIDRs {
+		if prefix, err := netip.ParsePrefix(podCIDR); err == nil && len(families) == 1 && facts.FamilyOf(prefix.Addr()) != families[0] {
+			families = append(families, facts.FamilyOf(prefix.Addr()))
+		}
+	}
+	return families
 }
 
 // released reports whether the managed label was removed from the Node. It compares UIDs, because a re-created
@@ -94,11 +104,20 @@ type proxyWatch struct {
 	clearErr        error
 	clearAfter      time.Time
 	waitingSince    time.Time
+	// published was parsed from stateObject, which saves parsing it at every step.
+	published   state.State
+	stateObject *corev1.ConfigMap
 }
 
 func (a *agent) watchProxies(ctx context.Context, previous *facts.Facts) {
 	w := &proxyWatch{agent: a, inspector: proxy.NewInspector(a.root, a.ofThisBoot(previous)), found: restoreProxies(previous, a.bootID)}
 	defer w.inspector.Close()
+	// The Site's address is part of what was published before a restart, so the first inspection needs it too.
+	for deadline := time.Now().Add(stateTimeout); !a.stateInformer.Synced() && time.Now().Before(deadline); {
+		if !a.wakeProxies.Wait(ctx, fastInspectPeriod) {
+			return
+		}
+	}
 	for a.wakeProxies.Wait(ctx, w.step(ctx)) {
 	}
 }
@@ -106,13 +125,16 @@ func (a *agent) watchProxies(ctx context.Context, previous *facts.Facts) {
 // step inspects the proxies, clears leftover rules if that is safe, and returns the time until the next step.
 func (w *proxyWatch) step(ctx context.Context) time.Duration {
 	if node := w.node(); node != nil {
-		w.inspector.Family = primaryFamily(node)
+		w.inspector.Cluster = proxy.Cluster{
+			Families: servedFamilies(node), Managed: isManaged(node), APIServer: w.siteAddress(node),
+			Connected: w.connected(), CA: w.conn.ClusterCA,
+		}
 		if isManaged(node) {
 			w.found.managedNodeUID = string(node.UID)
 		}
 	}
 	start := time.Now()
-	w.inspectedAt.Store(&start)
+	stamp(&w.readiness.inspectedAt)
 	report, err := w.inspector.Inspect(ctx)
 	w.metrics.inspectSeconds.Observe(time.Since(start).Seconds())
 	if err != nil {
@@ -153,6 +175,15 @@ func (w *proxyWatch) step(ctx context.Context) time.Duration {
 		return inspectPeriod
 	}
 	return fastInspectPeriod
+}
+
+// siteAddress returns the API address of the proxies of the node's Site, or "".
+func (w *proxyWatch) siteAddress(node *corev1.Node) string {
+	if object := w.stateInformer.Get(w.namespace, api.StateName); object != w.stateObject {
+		w.stateObject = object
+		w.published, _ = w.publishedState()
+	}
+	return w.published.Sites[node.Labels[api.LabelSite]].URL
 }
 
 func (w *proxyWatch) storeFindings() {

@@ -37,6 +37,7 @@ func (a *agent) publish(ctx context.Context) {
 		doc := a.currentFacts(node)
 		if doc == nil {
 			retry = 0
+			a.readiness.published.Store(false)
 			continue
 		}
 		a.metrics.facts.Store(doc)
@@ -49,7 +50,7 @@ func (a *agent) publish(ctx context.Context) {
 
 		document := doc.Encode()
 		if document == node.Annotations[api.AnnotationFacts] && retry == 0 {
-			a.ready.Store(true)
+			a.readiness.published.Store(true)
 			continue
 		}
 		if !limiter.Allow() {
@@ -61,7 +62,7 @@ func (a *agent) publish(ctx context.Context) {
 			retry = 0
 		} else if ctx.Err() == nil {
 			retry = min(max(2*retry, 250*time.Millisecond), maxRetryWait)
-			a.ready.Store(a.ready.Load() && retry < maxRetryWait)
+			a.readiness.published.Store(a.readiness.published.Load() && retry < maxRetryWait)
 			a.log.Warn("Cannot write the facts; trying again", "error", err)
 		}
 	}

@@ -1,11 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,6 +38,9 @@ type Options struct {
 	Listen string
 	// Log may be nil, for the default logger.
 	Log *slog.Logger
+
+	// patience replaces defaultPatience in tests.
+	patience time.Duration
 }
 
 // agent runs one loop for each source of facts, and one that publishes their results.
@@ -62,8 +65,7 @@ type agent struct {
 
 	wakePublisher, wakeProxies, wakeChecks wake.Signal
 
-	ready       atomic.Bool // the facts are on the Node, and writes are not failing persistently
-	inspectedAt atomic.Pointer[time.Time]
+	readiness readiness
 }
 
 // Run keeps the facts on the Node current until ctx ends. It fails only on bad options. Any other error is
@@ -80,6 +82,7 @@ func Run(ctx context.Context, opts Options) error {
 		nodeName: opts.NodeName, namespace: opts.Namespace,
 		wakePublisher: wake.NewSignal(), wakeProxies: wake.NewSignal(), wakeChecks: wake.NewSignal(),
 	}
+	a.readiness.patience = cmp.Or(opts.patience, defaultPatience)
 	err := a.root.Check()
 	if err != nil {
 		return err
@@ -112,6 +115,8 @@ func Run(ctx context.Context, opts Options) error {
 		return nil
 	}
 	previous, _ := facts.Parse(node.Annotations[api.AnnotationFacts]) // facts that do not parse are treated as absent
+	stamp(&a.readiness.checkedAt)
+	start(a.watchConnection)
 	start(func(ctx context.Context) { a.watchLabels(ctx, lastLabels(node, previous)) })
 	start(func(ctx context.Context) { a.watchProxies(ctx, previous) })
 	start(func(ctx context.Context) { a.watchOverlap(ctx, previous) })

@@ -3,10 +3,12 @@ package agent_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -39,6 +41,7 @@ type fixture struct {
 	t          *testing.T
 	root       hostfs.Root
 	kubeconfig string
+	patience   time.Duration
 }
 
 func newFixture(t *testing.T, flags ...string) *fixture {
@@ -63,7 +66,7 @@ func (f *fixture) startAgent() (stop func()) {
 		done <- agent.Run(ctx, agent.Options{
 			NodeName: hosttest.NodeName, Namespace: api.DefaultNamespace, HostRoot: string(f.root),
 			Kubeconfig: f.kubeconfig, Listen: listen, Log: slog.New(slog.NewTextHandler(f.t.Output(), nil)),
-		})
+		}.WithPatience(f.patience))
 	}()
 	stop = sync.OnceFunc(func() {
 		cancel()
@@ -119,16 +122,22 @@ func (f *fixture) wantNoWrites(since apiserver.Mark) {
 
 func (f *fixture) awaitReady() {
 	f.t.Helper()
-	expect.Eventually(f.t, "the agent to be ready", func(context.Context) error {
+	f.awaitReadyz(http.StatusOK, "ok")
+}
+
+func (f *fixture) awaitReadyz(status int, phrase string) {
+	f.t.Helper()
+	expect.Eventually(f.t, "/readyz to say "+phrase, func(context.Context) error {
 		resp, err := http.Get("http://" + listen + "/readyz")
 		if err != nil {
 			return err
 		}
 		defer resp.Body.Close()
-		if resp.StatusCode != http.StatusOK {
-			return fmt.Errorf("it says %s", resp.Status)
+		body, err := io.ReadAll(resp.Body)
+		if resp.StatusCode != status || !strings.Contains(string(body), phrase) {
+			return fmt.Errorf("it says %s: %s", resp.Status, body)
 		}
-		return nil
+		return err
 	})
 }
 

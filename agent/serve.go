@@ -30,15 +30,15 @@ func (a *agent) serve(ctx context.Context, address string) {
 		MaxRequestsInFlight: 4,
 	}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if inspected := a.inspectedAt.Load(); inspected != nil && time.Since(*inspected) > stuckAfter {
+		if olderThan(&a.readiness.inspectedAt, stuckAfter) {
 			http.Error(w, "the agent has stopped inspecting the proxies", http.StatusInternalServerError)
 			return
 		}
 		_, _ = fmt.Fprintln(w, "ok")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !a.ready.Load() {
-			http.Error(w, "the facts are not on the Node", http.StatusServiceUnavailable)
+		if err := a.whyUnready(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = fmt.Fprintln(w, "ok")

@@ -60,6 +60,11 @@ func groupClient(config *rest.Config, shared *http.Client, scheme *runtime.Schem
 	return rest.RESTClientForConfigAndClient(config, shared)
 }
 
+// Ping makes the cheapest request that needs both a working connection and valid credentials.
+func (c *Client) Ping(ctx context.Context) error {
+	return c.core.Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
+}
+
 // WriteFacts sets the facts annotation. The patch carries the UID, so it fails if the Node has been re-created.
 func (c *Client) WriteFacts(ctx context.Context, node *corev1.Node, document string) (*corev1.Node, error) {
 	var patch struct {

@@ -58,13 +58,15 @@ type KubeProxy struct {
 	Flags      []string
 	// Broken names one of its programs, such as iptables-restore, that always fails.
 	Broken string
+	// Programs is the folder for the links to its programs, for a test that breaks one later.
+	Programs string
 }
 
 // Start runs it until stop is called, or the test ends.
 func (p KubeProxy) Start(t *testing.T, server *apiserver.Server) (stop func()) {
 	t.Helper()
 	requireNamespace(t)
-	dir := t.TempDir()
+	dir := cmp.Or(p.Programs, t.TempDir())
 	for _, command := range []string{"iptables", "ip6tables"} {
 		for _, suffix := range []string{"", "-save", "-restore"} {
 			program := command + "-" + string(cmp.Or(p.Backend, facts.BackendNFT)) + suffix

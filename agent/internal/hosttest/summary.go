@@ -7,13 +7,14 @@ import (
 )
 
 // Summary writes proxies as tests expect them: "our live iptables nft, stale nftables, cilium installed".
+// A problem comes last in its entry.
 func Summary(proxies []facts.Proxy) string {
 	if proxies == nil {
 		return "unknown"
 	}
 	var entries []string
 	for _, p := range proxies {
-		words := []string{string(p.Name), string(p.State), string(p.Mode), string(p.Backend)}
+		words := []string{string(p.Name), string(p.State), string(p.Mode), string(p.Backend), string(p.Problem)}
 		switch {
 		case p.Managed:
 			words[0] = "our"

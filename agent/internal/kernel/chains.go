@@ -10,13 +10,16 @@ const (
 	servicesChain    = "KUBE-SERVICES"
 	markMasqChain    = "KUBE-MARK-MASQ"
 	postroutingChain = "KUBE-POSTROUTING"
+	forwardChain = "KUBE-FORWARD"
+
+	serviceChainPrefix = "KUBE-SV" // of KUBE-SVC- and KUBE-SVL-
 )
 
 // These are kube-proxy's chains. KUBE-FIREWALL is left out, because the kubelet uses it too.
 var (
 	proxyChains = []string{
 		servicesChain, markMasqChain, postroutingChain,
-		"KUBE-EXTERNAL-SERVICES", "KUBE-NODEPORTS", "KUBE-FORWARD", "KUBE-PROXY-FIREWALL", "KUBE-PROXY-CANARY",
+		"KUBE-EXTERNAL-SERVICES", "KUBE-NODEPORTS", forwardChain, "KUBE-PROXY-FIREWALL", "KUBE-PROXY-CANARY",
 	}
 	proxyChainPrefixes = []string{"KUBE-SVC-", "KUBE-SVL-", "KUBE-SEP-", "KUBE-EXT-", "KUBE-FW-"}
 	builtInChains      = []string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}

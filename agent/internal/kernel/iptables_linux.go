@@ -70,10 +70,10 @@ var errIncompatible = errors.New("iptables cannot read the table, because anothe
 
 // save streams the output of iptables-save to visit, because a large table does not fit in the agent's memory.
 // Unlike iptables --list, it does not take the xtables lock.
-func save(ctx context.Context, program, table string, visit func(line string)) error {
+func save(ctx context.Context, program, table string, visit func(line string), flags ...string) error {
 	reader, writer := io.Pipe()
 	defer reader.Close()
-	go func() { writer.CloseWithError(run(ctx, nil, writer, program+"-save", "-t", table)) }()
+	go func() { writer.CloseWithError(run(ctx, nil, writer, program+"-save", append(flags, "-t", table)...)) }()
 	lines := bufio.NewScanner(reader)
 	for lines.Scan() {
 		// For such a table iptables-nft-save prints only this comment, and exits with 0.

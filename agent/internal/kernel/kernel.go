@@ -1,6 +1,6 @@
 // Package kernel reads the rules, links, routes and sockets that reveal a Service proxy in the caller's
-// network namespace, and removes kube-proxy's rules. Reading creates nothing, and its cost does not grow with
-// the number of Services.
+// network namespace, and removes kube-proxy's rules. Reading creates nothing, and what is read all the time
+// costs the same for any number of Services.
 package kernel
 
 import (
@@ -16,6 +16,9 @@ var (
 	NFTables       = facts.Dataplane{Mode: facts.ModeNFTables}
 	IPVS           = facts.Dataplane{Mode: facts.ModeIPVS}
 )
+
+// IPVSLink holds the ClusterIPs in kube-proxy's IPVS mode.
+const IPVSLink = "kube-ipvs0"
 
 // Rules says which proxies' rules netfilter holds, in either IP family.
 type Rules struct {
@@ -36,4 +39,8 @@ type Listener struct {
 	Addr netip.AddrPort
 	// Inode distinguishes the socket from that of an earlier process on the same port.
 	Inode uint32
+	UID   uint32
+	// Cgroup is the ID of the owner's cgroup, which tells one container's sockets from another's. It is 0 before
+	// Linux 5.8, and the same for every socket on a host without cgroup v2.
+	Cgroup uint64
 }

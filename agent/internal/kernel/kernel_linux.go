@@ -10,6 +10,7 @@ import (
 type Kernel struct {
 	nft       nftReader
 	legacy    [len(families)]legacyReader
+	gaps      gapCache
 	listeners listenerReader
 	links     linkReader
 }

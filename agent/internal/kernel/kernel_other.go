@@ -41,3 +41,22 @@ func (*Kernel) Overlap([]netip.Prefix) (facts.Overlap, error) { return facts.Ove
 
 // Clear fails.
 func (*Kernel) Clear(context.Context, facts.Dataplane, func() error) error { return errNotLinux }
+
+// Missing fails.
+func (*Kernel) Missing(context.Context, facts.Dataplane, facts.Family) (string, error) {
+	return "", errNotLinux
+}
+
+// ServicePackets fails.
+func (*Kernel) ServicePackets(context.Context, facts.Dataplane) (uint64, error) { return 0, errNotLinux }
+
+// NFTablesComesFirst fails.
+func (*Kernel) NFTablesComesFirst() (bool, error) { return false, errNotLinux }
+
+// ClientCgroups fails.
+func (*Kernel) ClientCgroups([]Listener) (map[uint64]bool, error) { return nil, errNotLinux }
+
+// Reached fails.
+func (*Kernel) Reached(context.Context, facts.Dataplane, facts.Family) (bool, error) {
+	return false, errNotLinux
+}

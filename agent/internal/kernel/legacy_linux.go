@@ -30,7 +30,11 @@ type legacyReader struct {
 	nextRead time.Time
 }
 
-type tableSize struct{ rules, bytes uint32 }
+type tableSize struct {
+	rules, bytes uint32
+	// builtIn holds the bytes in each built-in chain, which do not change with the Services.
+	builtIn [unix.NF_INET_NUMHOOKS]uint32
+}
 
 func (r *legacyReader) invalidate() { r.nextRead = time.Time{} }
 
@@ -39,7 +43,7 @@ func (r *legacyReader) read(ctx context.Context, f family) (bool, error) {
 		*r = legacyReader{}
 		return false, err
 	}
-	size, err := f.legacyNATSize()
+	size, err := f.legacySize("nat")
 	if err != nil {
 		return false, err
 	}
@@ -87,7 +91,7 @@ func (f family) listLegacyServices(visit func(line string)) error {
 	return err
 }
 
-func (f family) legacyNATSize() (tableSize, error) {
+func (f family) legacySize(table string) (tableSize, error) {
 	fd, err := unix.Socket(f.domain, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
 	if errors.Is(err, unix.EPERM) {
 		return tableSize{}, errors.New("that takes root, with the capability NET_RAW")
@@ -100,15 +104,20 @@ func (f family) legacyNATSize() (tableSize, error) {
 	const getInfo = 64 // IPT_SO_GET_INFO and IP6T_SO_GET_INFO
 	var info struct {  // struct ipt_getinfo
 		name         [32]byte
-		_            [11]uint32 // the hooks
+		_            uint32
+		starts, ends [unix.NF_INET_NUMHOOKS]uint32
 		rules, bytes uint32
 	}
-	copy(info.name[:], "nat")
+	copy(info.name[:], table)
 	length := uint32(unsafe.Sizeof(info))
 	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(f.level), getInfo,
 		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&length)), 0)
 	if errno != 0 {
-		return tableSize{}, fmt.Errorf("the nat table's size: %w", errno)
+		return tableSize{}, fmt.Errorf("the %s table's size: %w", table, errno)
 	}
-	return tableSize{info.rules, info.bytes}, nil
+	size := tableSize{rules: info.rules, bytes: info.bytes}
+	for hook := range size.builtIn {
+		size.builtIn[hook] = info.ends[hook] - info.starts[hook]
+	}
+	return size, nil
 }

@@ -24,6 +24,7 @@ func TestBothWaysOfListingAgree(t *testing.T) {
 		}
 		found = append(found, all[i])
 	}
+	found[0].Cgroup = 0 // /proc does not name it
 	if found[0] != found[1] || found[0].Inode == 0 {
 		t.Errorf("got %v", found)
 	}

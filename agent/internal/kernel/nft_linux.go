@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"syscall"
 
 	"github.com/mdlayher/netlink"
 	"github.com/mdlayher/netlink/nlenc"
@@ -90,43 +89,23 @@ func (r *nftReader) has(kind int, family byte, names ...netlink.Attribute) (bool
 	return err == nil, err
 }
 
-// firstRule returns the handle of a chain's first rule, or 0 if it has none. The kernel produces a dump in
-// batches as it is read, so closing the socket after the first batch avoids the cost of a long chain.
-func firstRule(family byte, table, chain string) (uint64, error) {
+// firstRule returns the handle of a chain's first rule, or 0 if it has none.
+func firstRule(family byte, table, chain string) (handle uint64, err error) {
+	var malformed error
+	err = eachRule(family, table, chain, func(rule []byte) bool {
+		handle, malformed = nftNumber(rule, unix.NFTA_RULE_HANDLE)
+		return false
+	})
+	return handle, errors.Join(err, malformed)
+}
+
+// eachRule visits a chain's rules until visit returns false. A chain that does not exist has none.
+func eachRule(family byte, table, chain string, visit func(rule []byte) bool) error {
 	request := nftRequest(unix.NFT_MSG_GETRULE, family, stringAttr(unix.NFTA_RULE_TABLE, table), stringAttr(unix.NFTA_RULE_CHAIN, chain))
-	request.Header.Flags |= netlink.Dump
-	request.Header.Length = uint32(unix.NLMSG_HDRLEN + len(request.Data))
-	wire, err := request.MarshalBinary()
-	if err != nil {
-		return 0, err
+	if err := dump(unix.NETLINK_NETFILTER, request, visit); !errors.Is(err, unix.ENOENT) {
+		return err
 	}
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_NETFILTER)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(fd)
-	if err := unix.Sendto(fd, wire, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
-		return 0, err
-	}
-	// The kernel queued the first batch, of at most 8 KiB, during Sendto.
-	batch := make([]byte, 8<<10)
-	n, _, err := unix.Recvfrom(fd, batch, unix.MSG_DONTWAIT)
-	if err != nil {
-		return 0, err
-	}
-	replies, err := syscall.ParseNetlinkMessage(batch[:n])
-	if err != nil || len(replies) == 0 {
-		return 0, fmt.Errorf("the kernel sent a malformed list of %s's rules", chain)
-	}
-	switch first := replies[0]; first.Header.Type {
-	case unix.NLMSG_DONE, unix.NLMSG_ERROR:
-		if len(first.Data) >= 4 && nlenc.Int32(first.Data[:4]) < 0 {
-			return 0, unix.Errno(-nlenc.Int32(first.Data[:4]))
-		}
-		return 0, nil
-	default:
-		return nftNumber(first.Data, unix.NFTA_RULE_HANDLE)
-	}
+	return nil
 }
 
 func stringAttr(kind uint16, value string) netlink.Attribute {

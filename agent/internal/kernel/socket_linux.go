@@ -2,8 +2,10 @@ package kernel
 
 import (
 	"errors"
+	"syscall"
 
 	"github.com/mdlayher/netlink"
+	"github.com/mdlayher/netlink/nlenc"
 	"golang.org/x/sys/unix"
 )
 
@@ -32,7 +34,56 @@ func (s *socket) close() {
 	}
 }
 
+// dump visits the replies to a request until visit returns false. The kernel produces a dump in batches as it is
+// read, so a long one takes no memory, and costs nothing past the point where the socket is closed.
+func dump(protocol int, request netlink.Message, visit func(reply []byte) bool) error {
+	request.Header.Flags |= netlink.Dump
+	request.Header.Length = uint32(unix.NLMSG_HDRLEN + len(request.Data))
+	wire, err := request.MarshalBinary()
+	if err != nil {
+		return err
+	}
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, protocol)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if err := unix.Sendto(fd, wire, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
+		return err
+	}
+	// The kernel queues each batch, of at most 8 KiB, during the call before the one that reads it.
+	for batch := make([]byte, 8<<10); ; {
+		n, _, err := unix.Recvfrom(fd, batch, unix.MSG_DONTWAIT)
+		if err != nil {
+			return err
+		}
+		replies, err := syscall.ParseNetlinkMessage(batch[:n])
+		if err != nil {
+			return errors.New("the kernel sent a malformed list")
+		}
+		for _, reply := range replies {
+			last := reply.Header.Type == unix.NLMSG_DONE || reply.Header.Type == unix.NLMSG_ERROR
+			if last && len(reply.Data) >= 4 && nlenc.Int32(reply.Data[:4]) < 0 {
+				return unix.Errno(-nlenc.Int32(reply.Data[:4]))
+			}
+			if last || !visit(reply.Data) {
+				return nil
+			}
+		}
+	}
+}
+
 // unsupported reports whether an error says that the kernel lacks a netlink subsystem.
 func unsupported(err error) bool {
 	return errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINVAL)
+}
+
+// attribute returns the value of the first netlink attribute of a kind, or nil.
+func attribute(attributes []byte, kind uint16) []byte {
+	for decoder, err := netlink.NewAttributeDecoder(attributes); err == nil && decoder.Next(); {
+		if decoder.Type() == kind {
+			return decoder.Bytes()
+		}
+	}
+	return nil
 }

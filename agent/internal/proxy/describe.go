@@ -19,6 +19,7 @@ func (o *ruleOwnership) describe(obs observation) []facts.Proxy {
 	claimed := map[facts.Dataplane]bool{}
 	for _, p := range obs.processes {
 		entry := facts.Proxy{Name: facts.KubeProxy, Mode: p.mode, State: facts.Starting, Managed: p.managed, Revision: p.revision}
+		entry.Problem, entry.Detail = p.problem.cause, p.problem.detail
 		if p.synced() {
 			entry.State = facts.Live
 		}

@@ -15,6 +15,10 @@ func serve(t *testing.T, address string, pages map[string]string) {
 	t.Helper()
 	listener, err := net.Listen("tcp", address)
 	expect.Must(t, err)
+	serveOn(t, listener, pages)
+}
+
+func serveOn(t *testing.T, listener net.Listener, pages map[string]string) {
 	server := &http.Server{ReadTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, pages[r.URL.Path])
 	})}
@@ -60,8 +64,9 @@ func TestMarks(t *testing.T) {
 		"rules and an unknown owner of 10256": {script: rules("iptables-nft"), ports: ports{":10256": anything}, want: "starting iptables nft"},
 		"rules and another program on 10249":  {script: rules("iptables-nft"), ports: ports{":10249": anything}, want: "stale iptables nft"},
 
-		"IPVS stale": {script: link("kube-ipvs0") + rules("iptables-nft"), want: "stale ipvs"},
-		"IPVS live":  {script: link("kube-ipvs0") + rules("iptables-nft"), ports: ports{"[::1]:10249": ipvs}, want: "live ipvs"},
+		"IPVS stale":               {script: link("kube-ipvs0") + rules("iptables-nft"), want: "stale ipvs"},
+		"a past sync and no rules": {ports: ports{"[::1]:10249": ipvs}, want: "starting ipvs"},
+		"IPVS live":                {script: link("kube-ipvs0") + rules("iptables-nft"), ports: ports{"[::1]:10249": ipvs}, want: "live ipvs"},
 
 		"Cilium beside kube-proxy": {script: link("cilium_host"), file: ciliumLinks + "cil_sock4_connect", ports: ports{":9879": nil}, want: "cilium installed"},
 		"Cilium dead":              {script: link(ciliumHost), file: ciliumLinks + "cil_sock4_post_bind", want: "cilium stale ebpf"},

@@ -150,11 +150,9 @@ subjects: [{kind: User, name: nodes-only}]`))
 		stopTheirs()
 		h.wantClearable(h.await("stale iptables nft"), true)
 
-		t.Log("With its metrics elsewhere, a proxy cannot be shown to have synced.")
+		t.Log("With its metrics elsewhere, a proxy is found all the same.")
 		hosttest.KubeProxy{Dataplane: kernel.IPTablesNFT, Flags: []string{"--metrics-bind-address=127.0.0.1:29101"}}.Start(t, server)
-		if report := h.await("starting iptables nft"); report.Unsynced {
-			t.Error("it is reported as known to be unsynced")
-		}
+		h.await("live iptables nft")
 	})
 }
 
@@ -163,7 +161,7 @@ func TestASyncInTheOtherFamilyProvesNothing(t *testing.T) {
 		server := hosttest.Cluster(t)
 		hosttest.KubeProxy{Dataplane: kernel.IPTablesNFT, Broken: "iptables-restore"}.Start(t, server)
 		ipv4, ipv6 := newHost(t, nil), newHost(t, nil)
-		ipv4.Family, ipv6.Family = facts.IPv4, facts.IPv6
+		ipv4.Cluster.Families, ipv6.Cluster.Families = []facts.Family{facts.IPv4}, []facts.Family{facts.IPv6}
 		ipv6.await("live iptables nft")
 
 		want := "starting iptables nft"

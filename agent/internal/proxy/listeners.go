@@ -3,8 +3,8 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -21,9 +21,6 @@ const (
 )
 
 const (
-	// recheckPeriod is how often an identified listener is scraped again, to find a proxy that hangs. One that
-	// exits is noticed at once, because its socket closes.
-	recheckPeriod = 15 * time.Second
 	// backendPollPeriod is how often the last sync is read from a proxy whose iptables back end is unknown.
 	backendPollPeriod = 3 * time.Second
 	// After maxFailures failed scrapes in a row a proxy is no longer live. Fewer may only mean that it is busy.
@@ -39,15 +36,50 @@ const (
 	kubeProxy // on the health port, anything that answers as kube-proxy does
 )
 
-// listener is a program that listens on one of kube-proxy's ports.
+// role is what a listener would be, if it were kube-proxy's.
+type role int
+
+const (
+	metricsRole role = iota
+	healthRole
+	// guessedRole is a metrics port that a search has picked. It is asked until it answers, and then only if it is kube-proxy's.
+	guessedRole
+)
+
+// listener is a program that listens on a port that may be kube-proxy's.
 type listener struct {
-	addr     netip.AddrPort
+	socket   kernel.Listener
+	role     role
 	identity identity
-	process  process
-	// holdsHealthPort is set if the managed proxy is configured to listen on 10256.
-	holdsHealthPort bool
-	scrapedAt       time.Time
-	failures        int
+	// banner is how the program introduces itself.
+	banner    string
+	scrapedAt time.Time
+	failures  int
+
+	// The rest is known only of a kube-proxy.
+	mode       facts.Mode
+	revision   string
+	healthPort uint16
+	sample     sample
+	progress   progress
+	rules      ruleWatch
+}
+
+func (l *listener) port() uint16 { return l.socket.Addr.Port() }
+
+func (l *listener) managed() bool {
+	return l.port() == api.ManagedMetricsPort || l.role == healthRole && l.port() == api.ManagedHealthPort
+}
+
+func (l *listener) silent() bool { return l.failures >= maxFailures }
+
+// holder describes the program, as far as that can be done from outside the host's PID namespace.
+func (l *listener) holder(purpose string) string {
+	text := fmt.Sprintf("its %s port %d is held by another program, of user %d", purpose, l.port(), l.socket.UID)
+	if l.banner != "" {
+		text += fmt.Sprintf(", which answers as %q", l.banner)
+	}
+	return text
 }
 
 // listenerSet is keyed by address and inode, so a restarted proxy is a new listener.
@@ -58,76 +90,121 @@ func (ls listenerSet) isNew(socket kernel.Listener) bool {
 	return (port == metricsPort || port == healthPort || port == api.ManagedMetricsPort) && ls[socket] == nil
 }
 
-// refresh scrapes the listeners that are new or due. Once a proxy has synced and its back end is known, its
-// /metrics, which can be large, is not read again.
-func (ls listenerSet) refresh(ctx context.Context, sockets []kernel.Listener, family facts.Family, backendUnknown func(process) bool) {
+// find returns the matching listener with the lowest inode, so that the choice is stable, or nil.
+func (ls listenerSet) find(matches func(*listener) bool) (found *listener) {
+	for _, l := range ls {
+		if matches(l) && (found == nil || l.socket.Inode < found.socket.Inode) {
+			found = l
+		}
+	}
+	return found
+}
+
+// claimed reports whether a kube-proxy is configured to serve its health on a port.
+func (ls listenerSet) claimed(port uint16) bool {
+	return ls.find(func(l *listener) bool { return l.healthPort == port }) != nil
+}
+
+// squatter returns a listener that keeps kube-proxy from a port, or nil.
+func (ls listenerSet) squatter(port uint16) *listener {
+	if ls.find(func(l *listener) bool { return l.port() == port && l.identity == kubeProxy }) != nil {
+		return nil // the other listens on another address
+	}
+	return ls.find(func(l *listener) bool {
+		return l.port() == port && (l.identity == otherProgram || l.identity == noAnswer && l.silent())
+	})
+}
+
+// track adds the sockets on kube-proxy's ports, and forgets those that have closed.
+func (ls listenerSet) track(sockets []kernel.Listener) {
 	maps.DeleteFunc(ls, func(socket kernel.Listener, _ *listener) bool { return !slices.Contains(sockets, socket) })
 	for _, socket := range sockets {
-		if ls.isNew(socket) {
-			ls[socket] = &listener{addr: socket.Addr, process: process{socket: socket.Inode, managed: socket.Addr.Port() == api.ManagedMetricsPort}}
+		l := &listener{socket: socket}
+		switch port := socket.Addr.Port(); {
+		case ls[socket] != nil && ls[socket].role != guessedRole:
+			continue
+		case port == metricsPort, port == api.ManagedMetricsPort:
+		case port == healthPort, port == api.ManagedHealthPort, ls.claimed(port):
+			l.role = healthRole
+		default:
+			continue
+		}
+		if socket.UID != 0 {
+			l.identity = otherProgram
+		}
+		ls[socket] = l
+	}
+}
+
+// refresh scrapes the listeners that are new or due.
+func (ls listenerSet) refresh(ctx context.Context, period func(*listener) time.Duration) {
+	var due []*listener
+	for _, l := range ls {
+		settled := l.role == guessedRole && l.identity != kubeProxy && (l.identity == otherProgram || l.silent())
+		if !settled && (l.scrapedAt.IsZero() || time.Since(l.scrapedAt) >= period(l)) {
+			due = append(due, l)
 		}
 	}
 	var wg sync.WaitGroup
-	for _, l := range ls {
-		wantSync := l.process.mode != "" && (!l.process.synced() || backendUnknown(l.process))
-		if time.Since(l.scrapedAt) >= l.period(wantSync) {
-			wg.Go(func() { l.refresh(ctx, family, wantSync) })
-		}
+	for _, l := range due {
+		wg.Go(func() {
+			if l.failures++; l.scrape(ctx) == nil {
+				l.failures = 0
+			}
+			l.scrapedAt = time.Now()
+		})
 	}
 	wg.Wait()
 }
 
-func (l *listener) period(wantSync bool) time.Duration {
-	switch {
-	case l.failures > 0:
-		return min(time.Duration(l.failures-1)*2*time.Second, recheckPeriod)
-	case wantSync && l.process.synced():
-		return backendPollPeriod
-	case wantSync:
-		return 0
+// standIn returns the health listener of a kube-proxy whose metrics port is taken, and the program on that port.
+func (ls listenerSet) standIn(metrics, health uint16) (l, squatter *listener) {
+	if squatter = ls.squatter(metrics); squatter == nil || ls.claimed(health) {
+		return nil, nil
 	}
-	return recheckPeriod
+	return ls.find(func(l *listener) bool { return l.port() == health && l.identity == kubeProxy }), squatter
 }
 
-func (l *listener) refresh(ctx context.Context, family facts.Family, wantSync bool) {
-	err := l.scrape(ctx, family, wantSync)
-	l.scrapedAt = time.Now()
-	if err == nil {
-		l.failures = 0
-	} else if l.failures++; l.failures >= maxFailures {
-		l.process.lastSync = time.Time{}
+// summarize returns the listeners that each stand for a running kube-proxy, the managed ones first, and a summary
+// of the others.
+func (ls listenerSet) summarize(cnis []facts.Proxy) (proxies []*listener, others unidentifiedListeners) {
+	ours, squatter := ls.standIn(api.ManagedMetricsPort, api.ManagedHealthPort)
+	if ours != nil {
+		proxies = append(proxies, ours)
 	}
-}
-
-// summarize returns the running kube-proxies, the managed ones first, and a summary of the other listeners.
-func (ls listenerSet) summarize(cnis []facts.Proxy) (processes []process, others unidentifiedListeners) {
 	// A CNI that replaces kube-proxy may serve its health port.
 	healthPortOwnerKnown := slices.ContainsFunc(cnis, func(c facts.Proxy) bool { return c.State == facts.Live })
-	for socket, l := range ls {
+	for _, l := range ls {
 		switch {
-		case socket.Addr.Port() == healthPort || l.identity == otherProgram:
-		case l.identity == noAnswer && !l.process.managed:
+		case l.role == healthRole, l.identity == otherProgram:
+		case l.identity == noAnswer && (l.role == guessedRole || ours != nil && l == squatter):
+		case l.identity == noAnswer && !l.managed():
 			others.maybeProxy = true
 		default:
-			processes = append(processes, l.process)
-			healthPortOwnerKnown = healthPortOwnerKnown || !l.process.managed || l.holdsHealthPort || l.identity == noAnswer
+			proxies = append(proxies, l)
+			healthPortOwnerKnown = healthPortOwnerKnown || !l.managed() || l.healthPort == healthPort || l.identity == noAnswer
 		}
 	}
-	for socket, l := range ls {
-		if socket.Addr.Port() == healthPort && !healthPortOwnerKnown {
+	// If the managed proxy's metrics port is taken too, it may be the one on 10256.
+	theirs, _ := ls.standIn(metricsPort, healthPort)
+	if theirs != nil && !healthPortOwnerKnown && (squatter == nil || ours != nil) && !theirs.sample.lastSync("").IsZero() {
+		proxies, healthPortOwnerKnown = append(proxies, theirs), true
+	}
+	for _, l := range ls {
+		if l.port() == healthPort && l.socket.UID == 0 && !healthPortOwnerKnown {
 			others.holdsHealthPort = true
 			others.answersLikeProxy = others.answersLikeProxy || l.identity == kubeProxy
 			others.maybeProxy = others.maybeProxy || l.identity != otherProgram
 		}
 	}
-	slices.SortFunc(processes, func(a, b process) int {
+	slices.SortFunc(proxies, func(a, b *listener) int {
 		switch {
-		case a.managed == b.managed:
-			return cmp.Compare(a.socket, b.socket)
-		case a.managed:
+		case a.managed() == b.managed():
+			return cmp.Compare(a.socket.Inode, b.socket.Inode)
+		case a.managed():
 			return -1
 		}
 		return 1
 	})
-	return processes, others
+	return proxies, others
 }

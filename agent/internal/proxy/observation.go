@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/mooring-dev/mooring/agent/internal/kernel"
+	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
@@ -41,8 +42,16 @@ type process struct {
 	managed bool
 	// mode is empty while the managed proxy's port is open but it has not answered.
 	mode     facts.Mode
+	// lastSync is zero unless the proxy has synced, still answers, and still has its rules.
 	lastSync time.Time
 	revision string
+	problem  problem
+}
+
+// problem is why a proxy does not do its job, and what was seen. The zero value means none.
+type problem struct {
+	cause  api.Cause
+	detail string
 }
 
 func (p process) synced() bool { return !p.lastSync.IsZero() }

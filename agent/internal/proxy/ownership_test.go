@@ -95,7 +95,7 @@ func TestParseLastSync(t *testing.T) {
 		ipv6Synced + queuedMetric + `{ip_family="IPv4"} 1.6e+09`:   0,
 		ipv6Synced + lastSyncMetric + `{ip_family="IPv4"} 1.6e+09`: 1.6e9,
 	} {
-		if got, err := parseLastSync(strings.NewReader(metrics), facts.IPv4); err != nil || max(got.Unix(), 0) != want {
+		if got, err := parseMetrics(strings.NewReader(metrics)); err != nil || max(got.lastSync(facts.IPv4).Unix(), 0) != want {
 			t.Errorf("%q: got %v, %v", metrics, got, err)
 		}
 	}
@@ -104,7 +104,8 @@ func TestParseLastSync(t *testing.T) {
 func FuzzParseLastSync(f *testing.F) {
 	f.Add(lastSyncMetric + `{ip_family="IPv4"} 1.7e+09`)
 	f.Fuzz(func(t *testing.T, metrics string) {
-		if got, _ := parseLastSync(strings.NewReader(metrics), facts.IPv4); !got.IsZero() && (got.Unix() < 0 || !strings.Contains(metrics, lastSyncMetric)) {
+		s, _ := parseMetrics(strings.NewReader(metrics))
+		if got := s.lastSync(facts.IPv4); !got.IsZero() && (got.Unix() < 0 || !strings.Contains(metrics, lastSyncMetric)) {
 			t.Errorf("found a sync at %v", got)
 		}
 	})

@@ -3,6 +3,7 @@ package proxy
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,7 +12,6 @@ import (
 	"net/netip"
 	"regexp"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/mooring-dev/mooring/api"
@@ -23,115 +23,78 @@ const (
 	// maxResponseBytes bounds what is read from an unknown listener. The largest real response is that of k3s,
 	// whose /metrics includes the API server's.
 	maxResponseBytes = 32 << 20
-	lastSyncMetric   = "kubeproxy_sync_proxy_rules_last_timestamp_seconds"
-	// queuedMetric exists before the first sync, so it shows which IP families the proxy serves.
-	queuedMetric = "kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds"
 )
 
 // The format of /configz differs between releases, so it is searched as text.
 var (
 	revisionPattern   = regexp.MustCompile(regexp.QuoteMeta(api.RevisionDir) + `([a-z0-9.-]{1,128})/`)
-	healthPortPattern = regexp.MustCompile(`:` + strconv.Itoa(healthPort) + `"`)
+	healthPortPattern = regexp.MustCompile(`(?i)"healthzBindAddress":\s*"[^"]*:(\d+)"`)
+	bannerPattern     = regexp.MustCompile(`^[ -~]{1,60}`)
 )
 
-// scrape finds out whether the listener is a kube-proxy, and reads its mode, revision and last sync. If
-// wantSync is set, the mode is already known and the last sync is always read. An error means no usable
-// answer.
-func (l *listener) scrape(ctx context.Context, family facts.Family, wantSync bool) error {
+// scrape finds out whether the listener is a kube-proxy, and reads its mode, its config and a sample. An error
+// means no usable answer.
+func (l *listener) scrape(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 	defer cancel()
-	addr := l.addr
+	// Any user can open these ports and say anything, but only root can proxy Services.
+	trusted := l.socket.UID == 0
 
-	if addr.Port() == healthPort {
-		body, err := fetch(ctx, addr, "/healthz")
+	if l.role == healthRole {
+		body, err := l.fetch(ctx, "/healthz")
 		if err != nil {
 			return err
 		}
-		if l.identity = otherProgram; bytes.Contains(body, []byte(`"lastUpdated"`)) {
-			l.identity = kubeProxy
+		l.identity = otherProgram
+		if s, ok := parseHealth(body); ok && trusted {
+			s.at = time.Now()
+			l.identity, l.sample = kubeProxy, s
 		}
 		return nil
 	}
 
-	process := l.process
-	if !wantSync {
-		body, err := fetch(ctx, addr, "/proxyMode")
-		if err != nil {
-			return err
-		}
-		switch mode := facts.Mode(bytes.TrimSpace(body)); {
-		case mode == facts.ModeIPTables || mode == facts.ModeNFTables || mode == facts.ModeIPVS:
-			process.mode = mode
-		case l.identity == kubeProxy:
-			return errors.New("kube-proxy no longer reports its mode")
-		default:
-			l.identity = otherProgram
-			return nil
-		}
+	body, err := l.fetch(ctx, "/proxyMode")
+	if err != nil {
+		return err
 	}
-	if process.managed && l.identity != kubeProxy {
-		config, err := fetch(ctx, addr, "/configz")
-		if err != nil {
-			return err
-		}
-		if m := revisionPattern.FindSubmatch(config); m != nil {
-			process.revision = string(m[1])
-		}
-		l.holdsHealthPort = healthPortPattern.Match(config)
-	}
-	l.identity, l.process = kubeProxy, process
-	if process.synced() && !wantSync {
+	mode := facts.Mode(bytes.TrimSpace(body))
+	switch known := mode == facts.ModeIPTables || mode == facts.ModeNFTables || mode == facts.ModeIPVS; {
+	case !known && l.identity == kubeProxy:
+		return errors.New("kube-proxy no longer reports its mode")
+	case !known || !trusted:
+		l.identity = otherProgram
 		return nil
+	case l.identity != kubeProxy:
+		config, err := l.fetch(ctx, "/configz")
+		if err != nil {
+			return err
+		}
+		if m := revisionPattern.FindSubmatch(config); m != nil && l.managed() {
+			l.revision = string(m[1])
+		}
+		if m := healthPortPattern.FindSubmatch(config); m != nil {
+			port, _ := strconv.ParseUint(string(m[1]), 10, 16) // a number that is no port matches no listener
+			l.healthPort = uint16(port)
+		}
+		l.identity, l.mode = kubeProxy, mode
 	}
-	return get(ctx, addr, "/metrics", func(metrics io.Reader) error {
-		at, err := parseLastSync(metrics, family)
-		if at.After(l.process.lastSync) {
-			l.process.lastSync = at
+	err = l.get(ctx, "/metrics", func(metrics io.Reader) error {
+		s, err := parseMetrics(metrics)
+		if err == nil {
+			s.at = time.Now()
+			l.sample = s
 		}
 		return err
 	})
-}
-
-// parseLastSync returns the time of the last sync in an IP family, or zero if there was none. A sync in the
-// other family does not count, because that family usually has no Services and so syncs at once. If family is
-// empty, or the proxy has no metrics for it, a sync in any family counts.
-func parseLastSync(metrics io.Reader, family facts.Family) (time.Time, error) {
-	var (
-		inAny, inFamily time.Time
-		reportsFamily   bool
-		label           = `ip_family="` + string(family) + `"`
-	)
-	lines := bufio.NewScanner(metrics)
-	for lines.Scan() {
-		end := bytes.IndexAny(lines.Bytes(), " {")
-		name := lines.Bytes()[:max(end, 0)]
-		if string(name) != lastSyncMetric && string(name) != queuedMetric {
-			continue
-		}
-		rest := string(lines.Bytes()[end:])
-		ofFamily := strings.Contains(rest, label)
-		reportsFamily = reportsFamily || ofFamily
-		value, _, _ := strings.Cut(strings.TrimSpace(rest[strings.LastIndexByte(rest, '}')+1:]), " ")
-		seconds, err := strconv.ParseFloat(value, 64)
-		if string(name) == lastSyncMetric && err == nil && seconds > 0 && seconds < 1e12 {
-			at := time.UnixMilli(int64(seconds * 1000))
-			if ofFamily {
-				inFamily = at
-			}
-			if at.After(inAny) {
-				inAny = at
-			}
-		}
+	if !l.sample.at.IsZero() {
+		return nil // it has answered, and may only be too busy to gather its metrics
 	}
-	if reportsFamily {
-		return inFamily, lines.Err()
-	}
-	return inAny, lines.Err()
+	return err
 }
 
 // fetch returns the start of the response body, whatever the status. It is empty if the listener does not speak HTTP.
-func fetch(ctx context.Context, addr netip.AddrPort, path string) (body []byte, err error) {
-	err = get(ctx, addr, path, func(r io.Reader) (err error) {
+func (l *listener) fetch(ctx context.Context, path string) (body []byte, err error) {
+	err = l.get(ctx, path, func(r io.Reader) (err error) {
 		body, err = io.ReadAll(io.LimitReader(r, 64<<10))
 		return err
 	})
@@ -140,8 +103,8 @@ func fetch(ctx context.Context, addr netip.AddrPort, path string) (body []byte, 
 
 // get makes one request on a new connection. It avoids http.Client, so that no redirect, proxy setting or
 // pooled connection can send the request to another server.
-func get(ctx context.Context, addr netip.AddrPort, path string, read func(io.Reader) error) error {
-	conn, err := dialListener(ctx, addr)
+func (l *listener) get(ctx context.Context, path string, read func(io.Reader) error) error {
+	conn, err := dialListener(ctx, l.socket.Addr)
 	if err != nil {
 		return err
 	}
@@ -160,10 +123,14 @@ func get(ctx context.Context, addr netip.AddrPort, path string, read func(io.Rea
 	if _, err := answer.Peek(1); err != nil {
 		return err
 	}
+	start, _ := answer.Peek(answer.Buffered()) // these bytes have been read
+	banner := string(bannerPattern.Find(start))
 	resp, err := http.ReadResponse(answer, req) //nolint:bodyclose // closing the connection releases the body without draining it
 	if err != nil {
+		l.banner = cmp.Or(l.banner, banner)
 		return ctx.Err()
 	}
+	l.banner = cmp.Or(l.banner, bannerPattern.FindString(resp.Header.Get("Server")), "HTTP")
 	return read(resp.Body)
 }
 

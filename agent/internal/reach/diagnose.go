@@ -35,7 +35,9 @@ func (e evidence) diagnose() (api.Cause, string) {
 	case e.Service == facts.Resolver:
 		return e.diagnoseResolver()
 
-	// These two come before Reachable, because old rules keep existing Services working while new ones fail.
+	// These come before Reachable, because old rules keep existing Services working while new ones fail.
+	case e.proxies.Problem != "":
+		return e.proxies.Problem, e.proxies.Detail
 	case !e.proxies.mayServe() && isStarting:
 		return api.CauseProxyNotSynced, describe(starting) + " runs, and has not synced"
 	case !e.proxies.mayServe() && isStale:

@@ -29,6 +29,9 @@ type Proxies struct {
 	All []facts.Proxy
 	// Unsynced is set if a running proxy reports that it has never synced.
 	Unsynced bool
+	// Problem is a fault of a proxy that fails every check, even one that old rules still pass. Detail is what was seen.
+	Problem api.Cause
+	Detail  string
 }
 
 func (p Proxies) first(state facts.State) (facts.Proxy, bool) {
