@@ -66,6 +66,8 @@ type machine struct {
 	pod      *plan.Pod
 	template *corev1.PodTemplateSpec
 	synced   bool
+	// flushed is set from when the proxy's rules are deleted until it restarts.
+	flushed bool
 	// starts counts the managed proxies that the kubelet has tried to run.
 	starts int
 }
@@ -214,14 +216,14 @@ func (f *fleet) runMachine(name string, m *machine) {
 		return
 	}
 	node.Status.Conditions = nil
-	m.synced = m.pod != nil && m.reaches(m.template)
+	m.synced = m.pod != nil && m.reaches(m.template) && !m.flushed
 
 	f.pods = slices.DeleteFunc(f.pods, func(pod *plan.Pod) bool {
 		if pod.Node != name || !pod.Deleting {
 			return false
 		}
 		if delete(f.templates, pod); pod == m.pod {
-			m.pod, m.template, m.synced = nil, nil, false
+			m.pod, m.template, m.synced, m.flushed = nil, nil, false, false
 		}
 		return true
 	})
@@ -284,6 +286,9 @@ func (m *machine) facts() facts.Facts {
 		ours := facts.Proxy{Name: facts.KubeProxy, State: facts.Starting, Managed: true, Revision: m.pod.Revision}
 		if m.synced {
 			ours.State, f.Checks[0].Cause = facts.Live, api.CauseUnknown
+		}
+		if m.flushed {
+			ours.Problem = api.CauseRulesMissing
 		}
 		f.Proxies = append(f.Proxies, ours)
 	}

@@ -30,6 +30,8 @@ type Pod struct {
 	Deleting bool
 	// Running is set while every container runs and the pod is not being deleted.
 	Running bool
+	// Unready is set while the pod has the condition Ready=False.
+	Unready bool
 	// Synced is set once the readiness gate is open.
 	Synced  bool
 	Failure Failure
@@ -104,6 +106,9 @@ func PodFrom(p *corev1.Pod, namespace string) *Pod {
 		!slices.ContainsFunc(p.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Running == nil })
 	pod.Synced = slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == api.ReadinessGateSynced && c.Status == corev1.ConditionTrue
+	})
+	pod.Unready = slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionFalse
 	})
 	return pod
 }

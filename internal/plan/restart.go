@@ -113,7 +113,8 @@ func (sp *sitePlanner) catchUp(revision string) {
 	sp.report(v1alpha1.ConditionRollingOut, &problem{v1alpha1.ReasonRestarting, "restarting outdated proxies, one node at a time"})
 }
 
-// planRestarts picks the pods to delete: that of the step's node, and once the revision is proven, all that do not work anyway.
+// planRestarts picks the pods to delete: that of the step's node, and once the
+// revision is proven, all that are outdated and do not work anyway, and all that have lost their rules.
 func (sp *sitePlanner) planRestarts(revision string) {
 	if sp.daemonSet.revision() != revision {
 		return // the DaemonSet would only create the old pods again
@@ -122,7 +123,8 @@ func (sp *sitePlanner) planRestarts(revision string) {
 	recorded := step != nil && stored != nil && stored.Node == step.Node && stored.Revision == revision
 	proven := !sp.onTrial || step != nil && step.Proven
 	for _, n := range sp.managed {
-		if !n.Offline && sp.hasOutdatedPod(n, revision) && (recorded && n.Node == step.Node || proven && !n.proxyWorks()) {
+		isDue := sp.hasOutdatedPod(n, revision) && (recorded && n.Node == step.Node || proven && !n.proxyWorks())
+		if !n.Offline && (isDue || proven && n.hasLostRules()) {
 			sp.plan.RestartProxies = append(sp.plan.RestartProxies, n.Pod)
 		}
 	}
@@ -136,6 +138,13 @@ func (sp *sitePlanner) hasOutdatedPod(n *NodeSummary, revision string) bool {
 
 func (sp *sitePlanner) needsRestart(n *NodeSummary, revision string) bool {
 	return n.proxyWorks() && sp.hasOutdatedPod(n, revision)
+}
+
+// hasLostRules reports whether the proxy's rules were flushed. kube-proxy may not write them again until a Service
+// changes. Only a pod that has synced counts, because for a moment the facts still describe the pod before it.
+func (n *NodeSummary) hasLostRules() bool {
+	ours, _ := n.facts.Ours(facts.Starting)
+	return ours.Problem == api.CauseRulesMissing && n.isObserved() && n.Pod != nil && n.Pod.Synced
 }
 
 // anyStarting reports whether a proxy has just stopped or started. No other is restarted meanwhile.
@@ -169,8 +178,7 @@ func (n *NodeSummary) brokenCheck(names []string) string {
 		return "the agent reports no checks"
 	}
 	for _, check := range n.checks() {
-		// A Service that has lost its endpoints fails on every node, whatever the proxy does.
-		if slices.Contains(names, checkName(check)) && check.Cause != api.CauseReachable && check.Cause != api.CauseNoEndpoints {
+		if slices.Contains(names, checkName(check)) && check.Cause.Outcome() == api.OutcomeNodeFault {
 			return printable(fmt.Sprintf("%s at %s fails with %s", check.Service, check.Address, check.Cause))
 		}
 	}
@@ -178,5 +186,5 @@ func (n *NodeSummary) brokenCheck(names []string) string {
 }
 
 func checkName(check facts.Check) string {
-	return printable(check.Service + " " + string(check.Family))
+	return printable(check.Service + " " + string(check.Family) + when(check.From == facts.FromPod, " from a pod"))
 }

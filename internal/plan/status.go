@@ -23,7 +23,7 @@ var problemConditions = []v1alpha1.ConditionType{
 
 // quietReasons send no Event, because a healthy Site passes through them.
 var quietReasons = []v1alpha1.ConditionReason{
-	v1alpha1.ReasonServed, v1alpha1.ReasonNoNodes, v1alpha1.ReasonDisabled, v1alpha1.ReasonNodesUnserved,
+	v1alpha1.ReasonServed, v1alpha1.ReasonNoNodes, v1alpha1.ReasonDisabled, v1alpha1.ReasonNodesUnserved, v1alpha1.ReasonServicesFail, v1alpha1.ReasonNodesUnchecked,
 	v1alpha1.ReasonPullPending, v1alpha1.ReasonUnproven, v1alpha1.ReasonRestarting, v1alpha1.ReasonWaitingForNode,
 }
 
@@ -88,6 +88,9 @@ func (sp *sitePlanner) setCondition(kind v1alpha1.ConditionType, status metav1.C
 
 func (sp *sitePlanner) readiness(held *problem, nodes int32) (metav1.ConditionStatus, *problem) {
 	unserved := sp.filter(func(n *NodeSummary) bool { return n.Unserved })
+	online := sp.filter(func(n *NodeSummary) bool { return !n.Offline })
+	failing := where(online, func(n *NodeSummary) bool { return n.Reachability == corev1.ConditionFalse })
+	unchecked := where(online, func(n *NodeSummary) bool { return n.Reachability == corev1.ConditionUnknown && n.HasChecks })
 	notReady := cmp.Or(sp.site.problem, sp.snapshot.daemonSetRefused(sp.Name))
 	switch {
 	case held != nil:
@@ -99,8 +102,16 @@ func (sp *sitePlanner) readiness(held *problem, nodes int32) (metav1.ConditionSt
 	case len(unserved) > 0:
 		return metav1.ConditionFalse, &problem{v1alpha1.ReasonNodesUnserved, fmt.Sprintf(
 			"no proxy is seen working on %s: %s. kubectl mooring explain NODE says why", nodeCount(len(unserved)), names(unserved))}
+	case len(failing) > 0:
+		return metav1.ConditionFalse, &problem{v1alpha1.ReasonServicesFail, fmt.Sprintf(
+			"Services fail on %s: %s. kubectl mooring explain NODE says why", nodeCount(len(failing)), names(failing))}
 	case nodes == 0:
-		return metav1.ConditionTrue, &problem{v1alpha1.ReasonNoNodes, "no node is in this Site"}
+		return metav1.ConditionUnknown, &problem{v1alpha1.ReasonNoNodes, "no node is in this Site"}
+	case len(online) == 0:
+		return metav1.ConditionUnknown, &problem{v1alpha1.ReasonNodesOffline, "none of this Site's nodes is online"}
+	case len(unchecked) > 0:
+		return metav1.ConditionUnknown, &problem{v1alpha1.ReasonNodesUnchecked, fmt.Sprintf(
+			"the checks of %s are old or incomplete: %s. kubectl mooring explain NODE says why", nodeCount(len(unchecked)), names(unchecked))}
 	}
 	return metav1.ConditionTrue, &problem{v1alpha1.ReasonServed, "every node that is online has a working proxy"}
 }

@@ -60,6 +60,8 @@ type NodeSummary struct {
 	Doubled      bool
 	Reachability corev1.ConditionStatus
 	Cause        api.Cause
+	// HasChecks is set if the agent has reported a check, however long ago.
+	HasChecks bool
 	// HandoverStalled is set once the node has been HandingOver for handoverLimit.
 	HandoverStalled bool
 	// ProviderFailure says why the foreign pod that should serve the node does not.
@@ -120,7 +122,7 @@ func (p *NodePlan) summarize(s *situation, place placement, matched []*site, per
 	summary := NodeSummary{
 		Node: node.Name, Labelled: node.Labels.Get(api.LabelSite), Reason: place.reason, Disruption: place.disruption, Permission: permission,
 		Arch: node.Arch, Offline: node.Offline, Reachability: p.Reachability.Status, Cause: p.Reachability.Cause,
-		ServiceOverlap: node.ServiceOverlap(),
+		ServiceOverlap: node.ServiceOverlap(), HasChecks: node.facts != nil && len(node.facts.Checks) > 0,
 	}
 	if len(matched) > 0 {
 		summary.Winner = matched[0].Name
