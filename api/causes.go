@@ -4,7 +4,7 @@ package api
 // condition ClusterIPReachable.
 type Cause string
 
-// The causes that the agent reports, in the order in which it tests for them.
+// The causes that the agent reports.
 const (
 	CauseReachable                Cause = "Reachable"
 	CauseNoRoute                  Cause = "NoRoute"
@@ -61,10 +61,10 @@ var causeRemedies = map[Cause]string{
 	CauseEndpointsUnreachable:     "Open the path from this node to the endpoints named, in the CNI, the VPN or the network's firewall.",
 	CauseSomeEndpointsUnreachable: "Fix the network path to the endpoints named, or the endpoints themselves.",
 	CauseLocalFirewall:            "Accept the pod and Service ranges ahead of the rule named" + fromDebugPod,
-	CauseWrongServer:              "Something else answers on this address: look for a local network or NAT rule that overlaps the Service range.",
-	CauseProxyStalled:             "Fix the address that the proxy dials, or the path to it: it works from old rules, and misses every change.",
+	CauseWrongServer:              "Something else answers on this address: remove the NAT rule or the local network that overlaps the Service range" + fromDebugPod,
+	CauseProxyStalled:             "The proxy misses every change: correct the API address that it dials (for the managed one, the Site's spec.apiServer), or delete its pod.",
 	CauseRulesMissing:             "Mooring restarts its own proxy; delete the pod of any other. Then stop whatever flushes the node's rules.",
-	CausePortTaken:                "Move the program named to another port.",
+	CausePortTaken:                "Stop the program named, or move it to another port: in its pod's spec, or" + fromDebugPod,
 	CauseNoPodNetwork:             "Install a CNI that runs on this node.",
 	CauseProbeNotRunning:          "Find out why the probe's pod does not run on this node: kubectl mooring explain NODE.",
 	CauseNoSuchService:            "The node is not at fault: create the Service, or correct its name in checks.services.",
@@ -79,7 +79,7 @@ var causeRemedies = map[Cause]string{
 	CauseReversePathFilter:        "Set the sysctl named to 2, or route both directions through one interface," + fromDebugPod,
 	CauseConntrackFull:            "Find the pod that opens so many connections, or raise net.netfilter.nf_conntrack_max" + fromDebugPod,
 	CauseNotTracked:               "Exempt the pod and Service ranges from the rule named" + fromDebugPod,
-	CauseForeignNAT:               "Exempt the Service range from the rule named" + fromDebugPod,
+	CauseForeignNAT:               "Exempt the pod and Service ranges from the NAT rule named" + fromDebugPod,
 	CauseNotMasqueraded:           "Switch on masquerading in the CNI's config, or give the endpoints' network a route back to this node's pods.",
 	CauseWrongResolver:            "Run the node's DNS cache on this node too. Or give the kubelet's clusterDNS the address that answers, and recreate the node's pods, the probe included.",
 	CauseUnknown:                  "Nothing on the node was seen to cause this. Compare with other nodes (kubectl mooring check), then look at NetworkPolicies and the network between them.",

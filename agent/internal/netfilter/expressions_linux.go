@@ -71,7 +71,10 @@ func (m *machine) execute(name []byte, a attributes) Truth {
 		m.effect = Untracks
 	case "nat", "redir", "tproxy":
 		m.effect, m.verdict = Redirects, verdictAccept
-	case "queue", "synproxy":
+		if string(name) == "nat" && a.uint32(unix.NFTA_NAT_TYPE) == unix.NFT_NAT_SNAT {
+			m.effect = SetsSource
+		}
+	case "masq", "queue", "synproxy":
 		m.verdict = verdictAccept // the packet leaves this base chain
 	case "log", "flow_offload", "dup", "last":
 	case "objref":

@@ -18,6 +18,9 @@ import (
 // some 6,000 rules. The nat table is read last, since that is the one that grows with the number of Services.
 const legacyBudget = 2 << 20
 
+// ErrLargeNAT means that the nat table of iptables-legacy was left out, and that all the tables that filter were read.
+var ErrLargeNAT = errors.New("it is too large")
+
 var legacyPriorities = map[string]int32{"raw": -300, "mangle": -150, "nat": dnatPriority, "filter": 0, "security": 50}
 
 // legacyLayout describes struct ipt_entry or ip6t_entry, and where to ask for them.
@@ -112,7 +115,9 @@ func (l legacyLayout) read(name string, budget int) (*legacyTable, error) {
 		return nil, err
 	}
 	size := int(info.uint32(infoSize))
-	if size > budget {
+	if size > budget && name == "nat" {
+		return nil, ErrLargeNAT
+	} else if size > budget {
 		return nil, errors.New("it is too large")
 	}
 	// Unlike the heap, a mapping goes back to the kernel as soon as it is released.

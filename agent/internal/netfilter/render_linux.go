@@ -114,7 +114,7 @@ func render(expressions attributes, family uint8) string {
 		case "match", "target":
 			say("xt", name, a.string(unix.NFTA_MATCH_NAME))
 		case "nat":
-			say("dnat")
+			say(map[uint32]string{unix.NFT_NAT_SNAT: "snat", unix.NFT_NAT_DNAT: "dnat"}[a.uint32(unix.NFTA_NAT_TYPE)])
 		case "redir":
 			say("redirect")
 		default:

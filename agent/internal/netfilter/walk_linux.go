@@ -14,11 +14,12 @@ type Effect string
 
 // The effects that can break a connection to a Service.
 const (
-	Drops     Effect = "drops"
-	Rejects   Effect = "rejects"
-	Untracks  Effect = "turns off connection tracking for"
-	Redirects Effect = "redirects"
-	SkipsNAT  Effect = "keeps the proxy's rules from seeing"
+	Drops      Effect = "drops"
+	Rejects    Effect = "rejects"
+	Untracks   Effect = "turns off connection tracking for"
+	Redirects  Effect = "redirects"
+	SetsSource Effect = "changes the source address of"
+	SkipsNAT   Effect = "keeps the proxy's rules from seeing"
 )
 
 // Hit is a rule, or a chain's policy, that has or may have an Effect on a Packet.
@@ -103,10 +104,17 @@ type baseChain struct {
 
 // position returns the priority at which the chain runs. All NAT chains run at NAT's own, in the order of theirs.
 func (c baseChain) position() int32 {
-	if c.nat {
+	switch {
+	case c.dnat():
 		return dnatPriority - 1
+	case c.nat:
+		return snatPriority
 	}
 	return c.priority
+}
+
+func (c baseChain) dnat() bool {
+	return c.nat && (c.hook == unix.NF_INET_PRE_ROUTING || c.hook == unix.NF_INET_LOCAL_OUT)
 }
 
 // Reader evaluates the rules of the caller's network namespace. The zero value is ready for use.
@@ -136,8 +144,8 @@ func (r *Reader) Walk(p Packet, known map[RuleID]Truth) Result {
 	for i, h := range p.hooks() {
 		w.hook = h
 		for _, c := range chains {
-			// Only the first packet meets NAT chains, and those for SNAT do not decide where it goes.
-			if c.hook == h.number && (!c.nat || i == 0 && p.Step == Request) {
+			// Only the first packet meets NAT chains, and not again when it comes in over loopback.
+			if c.hook == h.number && (!c.nat || p.Step == Request && (i == 0 || !c.dnat())) {
 				w.advance(i, c.position())
 				w.walkBase(c)
 			}
@@ -210,7 +218,7 @@ func (w *walker) walkBase(c baseChain) {
 }
 
 func (w *walker) meetProxy() {
-	if w.base.nat && w.proxy == nil {
+	if w.base.dnat() && w.proxy == nil {
 		w.proxy = new(w.base)
 	}
 }
@@ -227,7 +235,7 @@ func (w *walker) walk(chain string, entered Truth, depth int) (ended Truth) {
 		if answer, ok := w.known[o.RuleID]; ok && o.matches == Maybe {
 			o.matches = answer
 		}
-		if w.base.nat && (o.verdict == verdictAccept || o.verdict == verdictReturn && depth == 0) && o.effect == "" && o.iptables {
+		if w.base.dnat() && (o.verdict == verdictAccept || o.verdict == verdictReturn && depth == 0) && o.effect == "" && o.iptables {
 			o.effect = SkipsNAT
 		}
 		taken := min(here, o.matches)
@@ -270,6 +278,6 @@ func (w *walker) record(o outcome, applies Truth) {
 	w.Hits = append(w.Hits, Hit{
 		Rule: o.Rule, Effect: o.effect, Certain: applies == Yes, BeforeConntrack: w.state == stateInvalid,
 		// The order of two chains with the same priority cannot be read.
-		AfterProxy: w.proxy != nil && w.base.nat && (w.proxy.table == w.base.table || w.proxy.priority < w.base.priority),
+		AfterProxy: w.proxy != nil && w.base.dnat() && (w.proxy.table == w.base.table || w.proxy.priority < w.base.priority),
 	})
 }

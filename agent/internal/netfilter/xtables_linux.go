@@ -111,7 +111,9 @@ func (o *outcome) applyTarget(name string, revision uint8, info fields) {
 		o.effect = Rejects
 	case "DNAT", "REDIRECT", "NETMAP", "TPROXY":
 		o.effect, o.verdict = Redirects, verdictAccept
-	case "NFQUEUE", "SYNPROXY":
+	case "SNAT":
+		o.effect, o.verdict = SetsSource, verdictAccept
+	case "MASQUERADE", "NFQUEUE", "SYNPROXY":
 		o.verdict = verdictAccept // the packet leaves this base chain
 	case "NOTRACK":
 		o.effect = Untracks

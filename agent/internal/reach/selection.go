@@ -135,7 +135,7 @@ func preferring(targets []Target, own func(Target) bool) []Target {
 }
 
 func (s Selection) inPod(t Target) Target {
-	t.from, t.dialer, t.socket = facts.FromPod, probe.Dialer{Control: s.Probe.Control}, s.Probe.Socket
+	t.from, t.dialer = facts.FromPod, probe.Dialer{Control: s.Probe.Control}
 	for _, ip := range s.Probe.Addresses {
 		if t.address.IsValid() && ip.Is4() == t.address.Addr().Is4() {
 			t.source = ip

@@ -2,11 +2,9 @@
 package reach
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 
@@ -58,8 +56,6 @@ type Target struct {
 	source netip.Addr
 	path   path
 	dialer probe.Dialer
-	// socket returns a new socket of the pod, given the arguments of socket(2). It is nil for the host.
-	socket func(ctx context.Context, domain, kind int) (*os.File, error)
 	// lastLargestPacket is what the last check found, which saves the next one a search.
 	lastLargestPacket int
 

@@ -19,11 +19,11 @@ const (
 
 var causeOf = map[netfilter.Effect]api.Cause{
 	netfilter.Drops: api.CauseLocalFirewall, netfilter.Rejects: api.CauseLocalFirewall, netfilter.Untracks: api.CauseNotTracked,
-	netfilter.Redirects: api.CauseForeignNAT, netfilter.SkipsNAT: api.CauseForeignNAT,
+	netfilter.Redirects: api.CauseForeignNAT, netfilter.SetsSource: api.CauseForeignNAT, netfilter.SkipsNAT: api.CauseForeignNAT,
 }
 
-// blameRule returns the first rule that is certain to have a wanted effect on the packet. If the rule has a
-// counter, that must also move while the flow is repeated.
+// blameRule returns the first rule that has a wanted effect on the packet. Either the packet is certain to match
+// it, and its counter, if any, moves while the flow is repeated; or it may match, and its counter follows a burst.
 func (x *inquiry) blameRule(ctx context.Context, p netfilter.Packet, wanted func(netfilter.Hit) bool) Finding {
 	walk := func(known map[netfilter.RuleID]netfilter.Truth) netfilter.Result {
 		result := x.rules.Walk(p, known)
@@ -47,7 +47,7 @@ func (x *inquiry) blameRule(ctx context.Context, p netfilter.Packet, wanted func
 	after := walk(known)
 	for _, hit := range after.Hits {
 		count, counted := after.Counters[hit.RuleID]
-		if hit.Certain && (!counted || count != before.Counters[hit.RuleID]) {
+		if known[hit.RuleID] == netfilter.Yes || hit.Certain && (!counted || count != before.Counters[hit.RuleID]) {
 			return found(causeOf[hit.Effect], "%s %s %s", hit.Describe(ctx), hit.Effect, p.Step)
 		}
 		x.undecided = x.undecided || !hit.Certain

@@ -68,7 +68,7 @@ func (s sysctls) bridgeSkipsNetfilter(bridge route) Finding {
 func (s sysctls) conntrackFull() Finding {
 	// Entries expire all the time, so a full table is seldom seen at its very limit.
 	if limit := s.get("net/netfilter/nf_conntrack_max"); limit > 0 && s.get("net/netfilter/nf_conntrack_count") >= limit-limit/100 {
-		return found(api.CauseConntrackFull, "the connection got no conntrack entry, and the table is at net.netfilter.nf_conntrack_max, which is %d", limit)
+		return found(api.CauseConntrackFull, "the conntrack table has reached net.netfilter.nf_conntrack_max, which is %d", limit)
 	}
 	return Finding{}
 }

@@ -3,6 +3,7 @@ package trace
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/netip"
@@ -332,7 +333,9 @@ func (x *inquiry) source(ctx context.Context) Finding {
 	case x.server.device() != direct.device():
 		return found(api.CauseWrongRoute, "the request takes the route %s and gets no reply, while the endpoint answers over %s", x.server, direct)
 	case x.masqueraded():
-		return found(api.CauseForeignNAT, "NAT gives the request the source address %s, which gets no reply, while the endpoint answers %s", used, direct.source)
+		rule := x.blameRule(ctx, x.packet(netfilter.Request), func(h netfilter.Hit) bool { return h.Effect == netfilter.SetsSource })
+		return found(rule.Cause, "%s to %s, which gets no reply, while the endpoint answers %s",
+			cmp.Or(rule.Detail, "NAT changes the source address"), used, direct.source)
 	case x.Pod.IsValid():
 		const seen = "the request leaves by %s with the pod's address and gets no reply, while the endpoint answers the node's address %s"
 		if x.ToPods {
@@ -361,8 +364,9 @@ func (x *inquiry) explainReply(ctx context.Context) Finding {
 
 // explainFollowUp is for a connection that opens, and fails later.
 func (x *inquiry) explainFollowUp(ctx context.Context) Finding {
-	if x.Datagram != nil || x.entry == nil {
-		return Finding{}
+	// A full table takes some connections, whenever the kernel can evict another.
+	if full := x.conntrackFull(); full.Cause != "" || x.Datagram != nil || x.entry == nil {
+		return full
 	}
 	return x.blameRule(ctx, x.packet(netfilter.FollowUp), blocks)
 }
@@ -406,5 +410,5 @@ func (x *inquiry) observations() Finding {
 	default:
 		ruledOut += " and netfilter rules"
 	}
-	return Finding{Detail: seen + "; no fault was found in " + ruledOut, Closed: closed && !x.undecided}
+	return Finding{Detail: seen + "; no fault was found in " + ruledOut, Closed: closed && !x.undecided && (x.unread == nil || errors.Is(x.unread, netfilter.ErrLargeNAT))}
 }

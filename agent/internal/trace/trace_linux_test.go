@@ -52,23 +52,24 @@ func native(hook, rules string) string {
 
 func TestFirewalls(t *testing.T) {
 	faults := map[string]fault{
-		"Docker's policy":      {flow: "routed remote", script: "$IPT -P FORWARD DROP", detail: `^the policy DROP of chain FORWARD of table filter \(iptables-BACKEND\) drops the request$`},
-		"a busy policy":        {flow: "routed remote", script: "$IPT -P FORWARD DROP", busy: "bridged remote", detail: `policy DROP of chain FORWARD`},
-		"a policy for IPv6":    {flow: "routed remote6", script: "$IP6T -P FORWARD DROP", detail: `FORWARD of table filter \(ip6tables-BACKEND\)`},
-		"a policy on a bridge": {flow: "bridged neighbour", script: "iptables-nft -P FORWARD DROP", detail: `policy DROP of chain FORWARD`},
-		"ufw":                  {flow: "routed node", script: ufw, detail: `policy DROP of chain INPUT`},
-		"before DNAT":          {flow: "host remote", script: "$IPT -t raw -A OUTPUT -d 10.96.0.0/12 -j DROP", detail: "^the rule `-d 10.96.0.0/12 -j DROP` in chain OUTPUT of table raw \\(iptables-BACKEND\\) drops the request$"},
-		"after DNAT":           {flow: "host pair udp", script: "$IPT -A OUTPUT -d 10.96.0.0/12 -j DROP; $IPT -A OUTPUT -d 10.244.9.3 -p udp --dport 80 -j DROP", detail: `-d 10.244.9.3/32 -p udp`},
-		"by original address":  {flow: "routed remote", script: "$IPT -t mangle -A POSTROUTING -m conntrack --ctstate DNAT --ctorigdst 10.96.0.0/12 -j DROP", detail: `POSTROUTING of table mangle`},
-		"by a mark":            {flow: "routed remote", script: "$IPT -t mangle -A PREROUTING -i veth+ -j MARK --or-mark 0x8000", detail: `--mark 0x8000/0x8000 -j DROP. in chain decoy`},
-		"a reset":              {flow: "host remote", script: "$IPT -A OUTPUT -p tcp -d 10.244.0.0/16 -j REJECT --reject-with tcp-reset", detail: `tcp-reset.* rejects the request`},
-		"an ICMP error":        {flow: "routed remote6", script: "$IP6T -A FORWARD -p tcp -j REJECT", detail: `FORWARD.* rejects the request`},
-		"a VPN's replies":      {flow: "host remote udp", script: "$IPT -N vpn; $IPT -A INPUT -j vpn; $IPT -A vpn ! -i vpn0 -s 10.244.0.0/16 -j DROP", detail: `! -i vpn0 -j DROP. in chain vpn .* drops the reply`},
-		"replies in raw":       {flow: "routed remote", script: "$IPT -t raw -A PREROUTING -s 10.244.9.0/24 -j DROP", detail: `PREROUTING of table raw.* drops the reply`},
-		"later packets":        {flow: "routed remote", script: "$IPT -I FORWARD -i veth1 -p tcp ! --syn -j DROP", detail: `drops the packets after the first`},
-		"the host to itself":   {flow: "host node", script: "$IPT -A INPUT -p tcp --dport 80 -j DROP", detail: `INPUT.* drops the request`},
-		"no Service":           {flow: "routed endpoint", script: "iptables-nft -A FORWARD -o eth0 -j DROP", detail: `-o eth0 -j DROP`},
-		"an opaque condition":  {flow: "routed remote", script: "$IPT -A FORWARD " + unsure + " -j REJECT; $IPT -A FORWARD -m length --length 3:999 -j DROP", detail: `3:999 -j DROP`},
+		"Docker's policy":               {flow: "routed remote", script: "$IPT -P FORWARD DROP", detail: `^the policy DROP of chain FORWARD of table filter \(iptables-BACKEND\) drops the request$`},
+		"a busy policy":                 {flow: "routed remote", script: "$IPT -P FORWARD DROP", busy: "bridged remote", detail: `policy DROP of chain FORWARD`},
+		"a policy behind a busy ACCEPT": {flow: "routed remote", script: "$IPT -P FORWARD DROP", busy: "bridged itself", detail: `policy DROP of chain FORWARD`},
+		"a policy for IPv6":             {flow: "routed remote6", script: "$IP6T -P FORWARD DROP", detail: `FORWARD of table filter \(ip6tables-BACKEND\)`},
+		"a policy on a bridge":          {flow: "bridged neighbour", script: "iptables-nft -P FORWARD DROP", detail: `policy DROP of chain FORWARD`},
+		"ufw":                           {flow: "routed node", script: ufw, detail: `policy DROP of chain INPUT`},
+		"before DNAT":                   {flow: "host remote", script: "$IPT -t raw -A OUTPUT -d 10.96.0.0/12 -j DROP", detail: "^the rule `-d 10.96.0.0/12 -j DROP` in chain OUTPUT of table raw \\(iptables-BACKEND\\) drops the request$"},
+		"after DNAT":                    {flow: "host pair udp", script: "$IPT -A OUTPUT -d 10.96.0.0/12 -j DROP; $IPT -A OUTPUT -d 10.244.9.3 -p udp --dport 80 -j DROP", detail: `-d 10.244.9.3/32 -p udp`},
+		"by original address":           {flow: "routed remote", script: "$IPT -t mangle -A POSTROUTING -m conntrack --ctstate DNAT --ctorigdst 10.96.0.0/12 -j DROP", detail: `POSTROUTING of table mangle`},
+		"by a mark":                     {flow: "routed remote", script: "$IPT -t mangle -A PREROUTING -i veth+ -j MARK --or-mark 0x8000", detail: `--mark 0x8000/0x8000 -j DROP. in chain decoy`},
+		"a reset":                       {flow: "host remote", script: "$IPT -A OUTPUT -p tcp -d 10.244.0.0/16 -j REJECT --reject-with tcp-reset", detail: `tcp-reset.* rejects the request`},
+		"an ICMP error":                 {flow: "routed remote6", script: "$IP6T -A FORWARD -p tcp -j REJECT", detail: `FORWARD.* rejects the request`},
+		"a VPN's replies":               {flow: "host remote udp", script: "$IPT -N vpn; $IPT -A INPUT -j vpn; $IPT -A vpn ! -i vpn0 -s 10.244.0.0/16 -j DROP", detail: `! -i vpn0 -j DROP. in chain vpn .* drops the reply`},
+		"replies in raw":                {flow: "routed remote", script: "$IPT -t raw -A PREROUTING -s 10.244.9.0/24 -j DROP", detail: `PREROUTING of table raw.* drops the reply`},
+		"later packets":                 {flow: "routed remote", script: "$IPT -I FORWARD -i veth1 -p tcp ! --syn -j DROP", detail: `drops the packets after the first`},
+		"the host to itself":            {flow: "host node", script: "$IPT -A INPUT -p tcp --dport 80 -j DROP", detail: `INPUT.* drops the request`},
+		"no Service":                    {flow: "routed endpoint", script: "iptables-nft -A FORWARD -o eth0 -j DROP", detail: `-o eth0 -j DROP`},
+		"an opaque condition":           {flow: "routed remote", script: "$IPT -A FORWARD " + unsure + " -j REJECT; $IPT -A FORWARD -m length --length 3:999 -j DROP", detail: `3:999 -j DROP`},
 		"behind a busy rule": {
 			flow: "routed remote", busy: "bridged remote", detail: `-i veth1 -j DROP`,
 			script: "$IPT -N bad; $IPT -A bad -j DROP; $IPT -A FORWARD -m u32 --u32 12=0x0af40202 -j bad; $IPT -A FORWARD -i veth1 -j DROP",
@@ -143,7 +144,7 @@ func TestOtherCauses(t *testing.T) {
 		"DNAT":             {flow: "routed remote", script: "$IPT -t nat -I PREROUTING -d 10.96.0.0/12 -j DNAT --to 10.0.0.77", cause: api.CauseForeignNAT, detail: `10.0.0.77. in chain PREROUTING of table nat \(iptables-BACKEND\) redirects`},
 		"REDIRECT":         {flow: "host remote", script: "nft 'table ip mesh { chain out { type nat hook output priority -150; tcp dport 80 redirect to 15001; }; }'", cause: api.CauseForeignNAT, detail: `redirect.* table ip mesh`},
 		"an exemption":     {flow: "routed remote", script: "$IPT -t nat -I PREROUTING -s 10.244.0.0/16 -j ACCEPT", cause: api.CauseForeignNAT, detail: `-j ACCEPT`},
-		"SNAT":             {flow: "routed remote", script: "iptables-nft -t nat -A POSTROUTING -s 10.244.0.0/16 -j SNAT --to 10.0.0.77", cause: api.CauseForeignNAT, detail: `source address 10.0.0.77`},
+		"SNAT":             {flow: "routed remote", script: "iptables-nft -t nat -A POSTROUTING -s 10.244.0.0/16 -j SNAT --to 10.0.0.77", cause: api.CauseForeignNAT, detail: `-j SNAT.* POSTROUTING.* source address of the request to 10.0.0.77`},
 		"no Service rules": {flow: "routed remote", script: "iptables-nft -t nat -F KUBE-SERVICES", cause: api.CauseRulesMissing, detail: `no NAT rule translates 10.96.0.1:80`},
 		"no masquerade":    {flow: "routed remote", script: "nsenter --net=$FAR ip route add blackhole 10.244.1.0/24", cause: api.CauseNotMasqueraded, detail: `by eth0 with the pod's address.* 10.0.0.1`},
 	} {
@@ -196,8 +197,8 @@ func (f fault) run(t *testing.T, name string) {
 				n.sh(f.script)
 				if f.busy != "" {
 					go func(other Flow) {
-						for t.Context().Err() == nil {
-							_, _ = other.repeat(t.Context(), 2, 10*time.Millisecond)
+						for pace := time.Tick(10 * time.Millisecond); t.Context().Err() == nil; <-pace {
+							_, _ = other.repeat(t.Context(), 2, 0)
 						}
 					}(n.flow(f.busy))
 				}

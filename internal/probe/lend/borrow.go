@@ -185,18 +185,6 @@ func (p *Peer) Control(ctx context.Context, network, _ string, own syscall.RawCo
 	return nil
 }
 
-// Socket returns a new socket of the pod, which the caller must close. The arguments are those of socket(2).
-func (p *Peer) Socket(ctx context.Context, domain, kind int) (*os.File, error) {
-	network, version := "tcp", "4"
-	if kind == syscall.SOCK_DGRAM {
-		network = "udp"
-	}
-	if domain == syscall.AF_INET6 {
-		version = "6"
-	}
-	return p.borrow(ctx, network+version)
-}
-
 func (p *Peer) borrow(ctx context.Context, network string) (*os.File, error) {
 	if err := p.turn.Acquire(ctx, 1); err != nil {
 		return nil, err
