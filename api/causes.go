@@ -47,8 +47,9 @@ const (
 	CauseNotChecked      Cause = "NotChecked"
 )
 
-// fromDebugPod ends a remedy that changes the host. The pod needs neither SSH nor a working pod network.
-const fromDebugPod = " from a debug pod: kubectl debug node/NODE -it --profile=sysadmin --image=busybox -- chroot /host"
+// fromDebugPod ends a remedy that changes the host. The pod needs no SSH and no pod network, and without -it
+// no connection from the API server to the node either.
+const fromDebugPod = " from a debug pod: kubectl debug node/NODE --profile=sysadmin --image=busybox -- chroot /host COMMAND"
 
 var causeRemedies = map[Cause]string{
 	CauseReachable:                "Nothing to do.",
@@ -58,7 +59,7 @@ var causeRemedies = map[Cause]string{
 	CauseProxyNotSynced:           "Give the proxy an API address that the node can reach (for the managed one, the Site's spec.apiServer), and the right to list Services.",
 	CauseShadowed:                 "Delete the dead proxy's rules, and leave those of the live one," + fromDebugPod,
 	CauseNoEndpoints:              "The node is not at fault: give the Service a ready endpoint.",
-	CauseEndpointsUnreachable:     "Open the path from this node to the endpoints named, in the CNI, the VPN or the network's firewall.",
+	CauseEndpointsUnreachable:     "Open the path from this node to the endpoints named, in the CNI, the VPN or the network between them.",
 	CauseSomeEndpointsUnreachable: "Fix the network path to the endpoints named, or the endpoints themselves.",
 	CauseLocalFirewall:            "Accept the pod and Service ranges ahead of the rule named" + fromDebugPod,
 	CauseWrongServer:              "Something else answers on this address: remove the NAT rule or the local network that overlaps the Service range" + fromDebugPod,

@@ -385,7 +385,7 @@ func (x *inquiry) observations() Finding {
 	case x.refused() && (p == notSent || x.Datagram != nil):
 		seen, closed = "a new connection is refused", true
 	case x.refused():
-		seen = "an ICMP error comes back, so a firewall beyond this node rejects it"
+		seen = "an ICMP error comes back, so something beyond this node rejects it"
 	case p == notSent:
 		seen = "conntrack has no record of the request"
 	case p == replied:

@@ -170,7 +170,7 @@ func TestNoCauseWithoutEvidence(t *testing.T) {
 		"an old endpoint":          {flow: "host remote", script: "iptables-nft -t nat -I KUBE-SERVICES -d 10.96.0.1 -j DNAT --to 10.0.0.77", detail: `not one of the Service's endpoints`},
 		"a wrong targetPort":       {flow: "host remote closed", script: "$IPT -t nat -A OUTPUT -p tcp -j REDIRECT --to 1", detail: `^a new connection is refused; no fault`, closed: true},
 		"a wrong UDP targetPort":   {flow: "host remote udp closed", detail: `^a new connection is refused; no fault`, closed: true},
-		"a distant REJECT":         {flow: "routed remote", script: "nsenter --net=$FAR iptables-nft -A INPUT -p tcp -j REJECT", detail: `a firewall beyond this node`},
+		"a distant REJECT":         {flow: "routed remote", script: "nsenter --net=$FAR iptables-nft -A INPUT -p tcp -j REJECT", detail: `something beyond this node`},
 		"a healthy flow":           {flow: "bridged remote", script: firewalld, detail: `^a new connection opens`},
 	} {
 		f.run(t, name)
