@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -62,7 +63,11 @@ func groupClient(config *rest.Config, shared *http.Client, scheme *runtime.Schem
 
 // Ping makes the cheapest request that needs both a working connection and valid credentials.
 func (c *Client) Ping(ctx context.Context) error {
-	return c.core.Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
+	err := c.core.Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
+	if apierrors.IsForbidden(err) || apierrors.IsTooManyRequests(err) {
+		return nil // that too is an answer
+	}
+	return err
 }
 
 // WriteFacts sets the facts annotation. The patch carries the UID, so it fails if the Node has been re-created.

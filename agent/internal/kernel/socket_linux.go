@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"errors"
+	"slices"
 	"syscall"
 
 	"github.com/mdlayher/netlink"
@@ -51,8 +52,9 @@ func dump(protocol int, request netlink.Message, visit func(reply []byte) bool) 
 	if err := unix.Sendto(fd, wire, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return err
 	}
-	// The kernel queues each batch, of at most 8 KiB, during the call before the one that reads it.
-	for batch := make([]byte, 8<<10); ; {
+	// The kernel queues each batch, of at most 32 KiB, during the call before the one that reads it. The first
+	// is smaller, which makes it cheap to read only the start.
+	for batch := make([]byte, 8<<10); ; batch = slices.Grow(batch[:0], 32<<10)[:32<<10] {
 		n, _, err := unix.Recvfrom(fd, batch, unix.MSG_DONTWAIT)
 		if err != nil {
 			return err

@@ -99,12 +99,14 @@ type Inspector struct {
 	search    portSearch
 	ownership ruleOwnership
 	shadows   map[facts.Dataplane]*shadowWatch
-	site      addressWatch
+	address   addressWatch
 	// reported holds the processes as they last described themselves.
 	reported []process
 	// oursStarted is when the latest managed proxy started, and oursMode is its mode.
 	oursStarted time.Time
 	oursMode    facts.Mode
+	// theirAddress is the API address that a foreign proxy last dialled.
+	theirAddress string
 	// earlier holds the proxies that the agent published before it restarted, until the first inspection ends.
 	earlier []facts.Proxy
 }
@@ -114,7 +116,7 @@ func NewInspector(root hostfs.Root, earlier *facts.Facts) *Inspector {
 	in := &Inspector{Periods: defaultPeriods, root: root, listeners: listenerSet{}, ownership: newRuleOwnership(earlier)}
 	if earlier != nil {
 		in.earlier = earlier.Proxies
-		in.site.resumed = slices.ContainsFunc(earlier.Checks, func(c facts.Check) bool { return c.Cause == api.CauseProxyNotSynced })
+		in.address.resumed = slices.ContainsFunc(earlier.Checks, func(c facts.Check) bool { return c.Cause == api.CauseProxyNotSynced })
 	}
 	return in
 }
@@ -175,6 +177,7 @@ func (in *Inspector) Inspect(ctx context.Context) (Report, error) {
 	if err := in.findShadows(ctx, obs, report.Proxies); err != nil {
 		return Report{}, err
 	}
+	in.judgeUnidentified(obs, report.Proxies)
 	fault := in.nodeProblem(ctx, report.Proxies)
 	report.Problem, report.Detail, in.earlier = fault.cause, fault.detail, nil
 	return report, nil

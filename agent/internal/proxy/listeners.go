@@ -73,6 +73,10 @@ func (l *listener) managed() bool {
 
 func (l *listener) silent() bool { return l.failures >= maxFailures }
 
+func (l *listener) silence() string {
+	return fmt.Sprintf("its port %d is open, and does not answer", l.port())
+}
+
 // holder describes the program, as far as that can be done from outside the host's PID namespace.
 func (l *listener) holder(purpose string) string {
 	text := fmt.Sprintf("its %s port %d is held by another program, of user %d", purpose, l.port(), l.socket.UID)

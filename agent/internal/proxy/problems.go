@@ -32,12 +32,42 @@ func (in *Inspector) judge(ctx context.Context, obs observation, l *listener, p 
 	}
 
 	stall := in.stall(ctx, l, earlier)
+	if !p.managed && l.progress.host != "" {
+		in.theirAddress = "https://" + l.progress.host
+	}
 	missing, err := in.missingRules(ctx, l, p, earlier.cause == api.CauseRulesMissing)
 	if missing.cause != "" && stall.cause != "" {
 		missing.detail += ", and " + stall.detail
 	}
 	p.problem = cmp.Or(missing, stall, in.takenPort(l))
 	return err
+}
+
+// judgeUnidentified sets the problem of a foreign proxy that is known only by its rules and its health port.
+func (in *Inspector) judgeUnidentified(obs observation, proxies []facts.Proxy) {
+	health := in.listeners.find(func(l *listener) bool { return l.port() == healthPort && l.socket.UID == 0 })
+	i := slices.IndexFunc(proxies, func(p facts.Proxy) bool { return p.Name == facts.KubeProxy && !p.Managed && p.State == facts.Starting })
+	if !obs.unidentified.holdsHealthPort || i < 0 {
+		return
+	}
+	p, entry := &health.progress, &proxies[i]
+	for _, e := range in.earlier {
+		if !e.Managed && e.Problem == api.CauseProxyStalled {
+			p.resumed = problem{e.Problem, e.Detail}
+		}
+	}
+	if health.failures == 0 {
+		p.answeredAt, p.resumed = obs.at, problem{}
+	}
+	p.answeredAt = cmp.Or(p.answeredAt, obs.at)
+	switch squatter := in.listeners.squatter(metricsPort); {
+	case p.resumed.cause != "":
+		entry.Problem, entry.Detail = p.resumed.cause, p.resumed.detail
+	case health.silent() && obs.at.Sub(p.answeredAt) >= in.Periods.Failing:
+		entry.Problem, entry.Detail = api.CauseProxyStalled, health.silence()
+	case squatter != nil && health.identity == kubeProxy && !health.silent():
+		entry.Problem, entry.Detail = api.CausePortTaken, squatter.holder("metrics")
+	}
 }
 
 // onlyMode returns the mode that the kernel's rules are of, or "" if there are none or they are of several.
@@ -70,7 +100,7 @@ func (in *Inspector) stall(ctx context.Context, l *listener, earlier problem) pr
 	}
 	var detail string
 	if l.silent() && now.Sub(p.answeredAt) >= in.Periods.Failing {
-		detail = fmt.Sprintf("its port %d is open, and does not answer", l.port())
+		detail = l.silence()
 	} else if detail = in.lostAPIServer(ctx, l); detail == "" {
 		if detail = p.stuckSync(l.mode, in.Cluster.Families, in.Periods); detail != "" && p.host != "" {
 			detail += "; it dials https://" + p.host
@@ -90,7 +120,7 @@ func (in *Inspector) stall(ctx context.Context, l *listener, earlier problem) pr
 func (in *Inspector) lostAPIServer(ctx context.Context, l *listener) string {
 	p := &l.progress
 	if l.role == healthRole && l.managed() { // with no metrics, the agent's own dial is all the evidence
-		return in.deadSiteAddress(ctx, in.Periods.Failing)
+		return in.deadAddress(ctx, in.Cluster.APIServer, in.Periods.Failing)
 	}
 	if p.refusal == "" {
 		p.dial = addressWatch{}
@@ -121,15 +151,15 @@ func (in *Inspector) lostAPIServer(ctx context.Context, l *listener) string {
 	return ""
 }
 
-// deadSiteAddress says how the managed proxy's API address fails, once that has lasted for the period, or returns "".
-func (in *Inspector) deadSiteAddress(ctx context.Context, period time.Duration) string {
+// deadAddress says how the API address of a proxy with no metrics fails, once that has lasted for the period, or returns "".
+func (in *Inspector) deadAddress(ctx context.Context, url string, period time.Duration) string {
 	c := in.Cluster
-	if c.APIServer == "" || !c.Connected && !in.site.hasFailedFor(period) {
-		in.site = addressWatch{resumed: in.site.resumed && in.site.url == ""}
+	if url == "" || !c.Connected && !in.address.hasFailedFor(period) {
+		in.address = addressWatch{resumed: in.address.resumed && in.address.url == ""}
 		return ""
 	}
-	if outcome := in.site.try(ctx, c.APIServer, c, in.Periods.Scrape/3); in.site.hasFailedFor(period) {
-		return fmt.Sprintf("its API address %s %s", c.APIServer, outcome)
+	if outcome := in.address.try(ctx, url, c, in.Periods.Scrape/3); in.address.hasFailedFor(period) {
+		return fmt.Sprintf("its API address %s %s", url, outcome)
 	}
 	return ""
 }
@@ -158,20 +188,28 @@ func (in *Inspector) nodeProblem(ctx context.Context, proxies []facts.Proxy) pro
 			return problem{p.Problem, name(p) + ": " + p.Detail}
 		}
 	}
-	if _, runs := seen.Ours(facts.Live, facts.Starting); runs || served || !in.Cluster.Managed {
-		if in.listeners.squatter(api.ManagedMetricsPort) == nil {
-			in.site = addressWatch{}
-		}
-		return problem{}
-	}
+	_, oursRuns := seen.Ours(facts.Live, facts.Starting)
+	_, theirsRuns := seen.Foreign(facts.Starting)
+	theirs, leftRules := seen.Foreign(facts.Stale)
+	squatter := in.listeners.squatter(api.ManagedMetricsPort)
 
-	// The managed proxy is due, and cannot be seen. Since 1.34 it opens no port until it has read its Node.
-	const ours = "the managed kube-proxy"
-	if squatter := in.listeners.squatter(api.ManagedMetricsPort); squatter != nil {
-		return problem{api.CausePortTaken, ours + ": " + squatter.holder("metrics")}
+	// Since 1.34, kube-proxy opens no port until it has read its Node. So one that cannot be seen may be running.
+	var who, address string
+	switch {
+	case oursRuns && squatter != nil:
+		return problem{} // lostAPIServer is watching the address
+	case oursRuns, served:
+	case in.Cluster.Managed && squatter != nil:
+		return problem{api.CausePortTaken, "the managed kube-proxy: " + squatter.holder("metrics")}
+	case in.Cluster.Managed:
+		who, address = "the managed kube-proxy", in.Cluster.APIServer
+	case leftRules && !theirsRuns && theirs.Name == facts.KubeProxy:
+		who, address = name(theirs), in.theirAddress
 	}
-	if detail := in.deadSiteAddress(ctx, in.Periods.Missing); detail != "" {
-		return problem{api.CauseProxyNotSynced, ours + " has opened no port: " + detail}
+	if address == "" {
+		in.address = addressWatch{}
+	} else if detail := in.deadAddress(ctx, address, in.Periods.Missing); detail != "" {
+		return problem{api.CauseProxyNotSynced, who + " has no port open, and " + detail}
 	}
 	return problem{}
 }

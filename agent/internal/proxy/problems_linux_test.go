@@ -87,7 +87,7 @@ func TestAProxyThatStalls(t *testing.T) {
 	hosttest.InNamespace(t, func(t *testing.T) {
 		server := hosttest.Cluster(t)
 		h, retire, programs := newWatcher(t, server, nil), hosttest.Front(t, server), t.TempDir()
-		hosttest.KubeProxy{
+		stop := hosttest.KubeProxy{
 			Dataplane: kernel.IPTablesNFT, Kubeconfig: hosttest.BehindFront(t, server, server.Kubeconfig), Programs: programs,
 			Flags: []string{"--metrics-bind-address=127.0.0.1:29101", "--healthz-bind-address=127.0.0.1:29102", "--iptables-sync-period=2s"},
 		}.Start(t, server)
@@ -117,8 +117,26 @@ func TestAProxyThatStalls(t *testing.T) {
 		h.stays("live iptables nft")
 		h.Cluster.Connected = true
 		h = h.restarted(h.awaitProblem(api.CauseProxyStalled, hosttest.FrontURL+" refuses the connection"))
-		hosttest.Front(t, server)
+		retire = hosttest.Front(t, server)
 		h.await("live iptables nft")
+
+		t.Log("With its ports closed it may be dead, or waiting for a dead address.")
+		stop()
+		h.await("stale iptables nft")
+		h.awaitProblem("")
+		retire()
+		h.awaitProblem(api.CauseProxyNotSynced, "has no port open", hosttest.FrontURL+" refuses the connection")
+	})
+}
+
+// The kernel accepts connections for a frozen process, as it does for these listeners.
+func TestAProxyThatWasFrozenBeforeTheAgentStarted(t *testing.T) {
+	hosttest.InNamespace(t, func(t *testing.T) {
+		hosttest.Shell(t, rules("iptables-nft"))
+		listenAs(t, 0, ":10249")
+		listenAs(t, 0, ":10256")
+		h := newWatcher(t, nil, nil)
+		h.restarted(h.awaitProblem(api.CauseProxyStalled, "is open, and does not answer"))
 	})
 }
 

@@ -11,16 +11,20 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
+// countBackoffFactor keeps the reads of a large table, once the first have shown the order, to 0.2% of a core.
+const countBackoffFactor = 500
+
 // shadowWatch follows the rules of one dead kube-proxy, beside one live proxy.
 type shadowWatch struct {
 	// live identifies that proxy. The next one may create its table anew, which puts it first.
 	live    facts.Proxy
 	sockets []uint32
 
-	since, readAt time.Time
-	pause         time.Duration
-	packets       uint64
-	first         bool
+	// risenAt is when the rules' count of packets was last seen to rise.
+	since, readAt, risenAt time.Time
+	pause                  time.Duration
+	packets                uint64
+	first                  bool
 }
 
 // findShadows marks a live proxy as Shadowed if a dead one's rules see packets before its own.
@@ -45,7 +49,7 @@ func (in *Inspector) findShadows(ctx context.Context, obs observation, proxies [
 		detail := "a dead kube-proxy's rules in " + place(d) + " see packets before its own"
 		w, identity := watches[d], facts.Proxy{Name: live.Name, Mode: live.Mode, Backend: live.Backend}
 		if w == nil || w.live != identity || !slices.Equal(w.sockets, sockets) {
-			w = &shadowWatch{live: identity, sockets: sockets, since: obs.at}
+			w = &shadowWatch{live: identity, sockets: sockets, since: obs.at, risenAt: obs.at}
 			w.first = slices.ContainsFunc(in.earlier, func(p facts.Proxy) bool { return p.Detail == detail })
 		}
 		if in.shadows == nil {
@@ -66,25 +70,18 @@ func (in *Inspector) findShadows(ctx context.Context, obs observation, proxies [
 
 func (in *Inspector) updateShadow(ctx context.Context, w *shadowWatch, dead facts.Dataplane, inDoubt bool) error {
 	start := time.Now()
-	if !w.first && (inDoubt || start.Sub(w.readAt) < w.pause) {
+	due := !inDoubt && start.Sub(w.readAt) >= w.pause
+	if !due && !w.first {
 		return nil
 	}
-	if reached, err := in.isReached(ctx, dead); err != nil || !reached {
-		w.first, w.readAt, w.pause = false, time.Time{}, 0
-		return err
-	}
-	var err error
+	reached, err := in.isReached(ctx, dead)
 	switch {
-	case w.first:
+	case err != nil:
+	case !reached:
+		w.first, w.since, w.readAt, w.pause = false, start, time.Time{}, 0
+	case !due:
 	case dead != kernel.NFTables:
-		// The agent's own checks keep these counters rising, if the rules come first.
-		before := w.packets
-		if w.packets, err = in.kernel.ServicePackets(ctx, dead); err != nil {
-			return err
-		}
-		w.first = !w.readAt.IsZero() && w.packets > before
-		// The order seldom changes, and a large table is slow to read, so the reads become rare.
-		w.readAt, w.pause = start, min(max(in.Periods.Missing, start.Sub(w.since)/4), in.Periods.Waiting)
+		err = in.countPackets(ctx, w, dead)
 	case start.Sub(w.since) < in.Periods.Missing: // they may be about to be cleared
 	case w.live.Backend == facts.BackendNFT:
 		w.first, err = in.kernel.NFTablesComesFirst()
@@ -93,6 +90,27 @@ func (in *Inspector) updateShadow(ctx context.Context, w *shadowWatch, dead fact
 		w.first = w.live.Mode == facts.ModeIPVS || w.live.Mode == facts.ModeIPTables
 	}
 	return err
+}
+
+// countPackets tells the order from the rules' counters, which the agent's own checks keep rising if they come first.
+func (in *Inspector) countPackets(ctx context.Context, w *shadowWatch, dead facts.Dataplane) error {
+	start := time.Now()
+	packets, err := in.kernel.ServicePackets(ctx, dead)
+	switch {
+	case err != nil:
+		return err
+	case w.readAt.IsZero():
+	case packets > w.packets:
+		w.first, w.risenAt = true, start
+	case packets == w.packets && start.Sub(w.risenAt) > 2*in.Periods.Waiting:
+		w.first = false
+	}
+	age := start.Sub(w.since)
+	w.packets, w.readAt, w.pause = packets, start, min(max(in.Periods.Missing, age/4), in.Periods.Waiting)
+	if age > in.Periods.Waiting {
+		w.pause = max(w.pause, countBackoffFactor*time.Since(start))
+	}
+	return nil
 }
 
 // isReached reports whether packets can still get to a dead proxy's rules. Deleting the jumps to them is a cure too.
