@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/api/state"
 )
 
@@ -69,6 +71,44 @@ func TestReverseName(t *testing.T) {
 	} {
 		if got := reverseName(netip.MustParseAddr(ip)); got != want {
 			t.Errorf("%s: got %s, want %s", ip, got, want)
+		}
+	}
+}
+
+func TestEndpointsFollowHints(t *testing.T) {
+	const inA, inB, here = "forZones: [{name: a}]", "forZones: [{name: b}]", "forNodes: [{name: here}]"
+	for name, tc := range map[string]struct {
+		zone, first, second string
+		local               bool
+		want                int
+	}{
+		"the zone's":                     {zone: "a", first: inA, second: inB, want: 1},
+		"the node's before the zone's":   {zone: "b", first: inA + ", " + here, second: inB + ", forNodes: [{name: other}]", want: 1},
+		"the zone's if no node is known": {zone: "a", first: inA, second: inB + ", " + here, want: 1},
+		"a node with no zone":            {first: inA, second: inB, want: 2},
+		"a zone with no endpoint":        {zone: "c", first: inA, second: inB, want: 2},
+		"an endpoint with no hint":       {zone: "a", first: inA, want: 2},
+		"a local Service":                {zone: "a", first: inA, second: inB, local: true, want: 2},
+	} {
+		node := decode[*corev1.Node](t, fmt.Sprintf(`{metadata: {name: here, labels: {topology.kubernetes.io/zone: %q}}}`, tc.zone))
+		got := endpoints(decode[[]*discoveryv1.EndpointSlice](t, fmt.Sprintf(`[{addressType: IPv4, ports: [{port: 80}], endpoints: [
+  {addresses: [192.0.2.1], nodeName: here, hints: {%s}}, {addresses: [192.0.2.2], nodeName: here, hints: {%s}},
+  {addresses: [192.0.2.3], conditions: {ready: false}}]}]`, tc.first, tc.second)), facts.IPv4, "", node, tc.local)
+		if len(got) != tc.want || got[0].String() != "192.0.2.1:80" {
+			t.Errorf("%s: got %v, want the first %d", name, got, tc.want)
+		}
+	}
+}
+
+func TestParseResolvConf(t *testing.T) {
+	for text, want := range map[string]string{
+		"search ns.svc.corp.example svc.corp.example corp.example\nnameserver 10.0.0.10\noptions ndots:5": "[10.0.0.10] corp.example",
+		"search ns.svc.corp. svc.corp. corp.\nnameserver fe80::1%\x1b[2J":                                 "[fe80::1] corp",
+		"search lan svc.example\n# nameserver 10.0.0.1\nnameserver nonsense":                              "[127.0.0.1] cluster.local",
+		"search ns.svc.\x1b svc.\x1b\n" + strings.Repeat("nameserver ::1\n", 9):                           "[::1 ::1 ::1] cluster.local",
+	} {
+		if resolvers, domain := parseResolvConf(text); fmt.Sprint(resolvers, " ", domain) != want {
+			t.Errorf("%q: got %v and %q, want %s", text, resolvers, domain, want)
 		}
 	}
 }
