@@ -20,8 +20,14 @@ import (
 
 func (f *fixture) publishState(services ...state.Service) {
 	f.t.Helper()
+	f.publish(state.State{CheckServices: services})
+}
+
+func (f *fixture) publish(s state.State) {
+	f.t.Helper()
+	s.CheckIntervalSeconds = 1
 	expect.Must(f.t, f.Apply(f.t.Context(), fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s, namespace: %s}\ndata: {%s: %q}",
-		api.StateName, api.DefaultNamespace, state.Key, state.State{CheckIntervalSeconds: 1, CheckServices: services}.Encode())))
+		api.StateName, api.DefaultNamespace, state.Key, s.Encode())))
 }
 
 func (f *fixture) awaitCause(service string, want api.Cause) *facts.Facts {
@@ -65,19 +71,16 @@ addressType: IPv4
 ports: [{name: udp, port: 5353, protocol: UDP}]
 endpoints: [{addresses: [192.0.2.1]}]`))
 
-		got := f.awaitCause("kube-system/kube-dns", api.CauseReachable)
-		want := facts.Warning{Source: facts.SourceChecks, Message: "default/absent is not checked: there is no such Service"}
-		if !slices.Contains(got.Warnings, want) {
-			t.Errorf("the warnings are %v, want %v", got.Warnings, want)
-		}
+		f.awaitCause("kube-system/kube-dns", api.CauseReachable)
+		f.awaitCause("default/absent", api.CauseNoSuchService)
 		resp, err := http.Get("http://" + listen + "/metrics")
 		expect.Must(t, err)
 		defer resp.Body.Close()
 		metrics, err := io.ReadAll(resp.Body)
 		expect.Must(t, err)
 		for _, series := range []string{
-			`mooring_agent_service_reachable{cause="Reachable",family="IPv4",service="kube-system/kube-dns"} 1`,
-			`mooring_agent_check_duration_seconds_count{family="IPv4",service="kube-system/kube-dns"}`,
+			`mooring_agent_service_reachable{cause="Reachable",family="IPv4",from="host",service="kube-system/kube-dns"} 1`,
+			`mooring_agent_check_duration_seconds_count{family="IPv4",from="host",service="kube-system/kube-dns"}`,
 			`mooring_agent_proxy{backend="nft",managed="false",mode="iptables",name="kube-proxy",state="live"} 1`,
 		} {
 			if !strings.Contains(string(metrics), series) {
@@ -88,8 +91,8 @@ endpoints: [{addresses: [192.0.2.1]}]`))
 		garbled.Store(true)
 		f.awaitCause("kube-system/kube-dns", api.CauseUnknown)
 
-		t.Log("A restart carries the verdicts and the warning over.")
-		f.await("every verdict", func(got *facts.Facts) bool { return len(got.Checks) == 2 })
+		t.Log("A restart carries the verdicts over.")
+		f.await("every verdict", func(got *facts.Facts) bool { return len(got.Checks) == 3 })
 		stop()
 		mark := f.Mark()
 		f.startAgent()
