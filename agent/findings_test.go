@@ -14,15 +14,15 @@ func TestTheDocumentAlwaysFits(t *testing.T) {
 	found.labels.Labels = map[string]string{"a": strings.Repeat("x", facts.MaxLabelBytes)}
 	for i := range 200 {
 		found.labels.Warnings = append(found.labels.Warnings, strings.Repeat("<", 1000)) // six bytes each in JSON
-		found.checks.checks = append(found.checks.checks, facts.Check{Service: fmt.Sprint(i, strings.Repeat("s", 120)), Cause: api.CauseReachable})
+		found.checks = append(found.checks, facts.Check{Service: fmt.Sprint(i, strings.Repeat("s", 120)), Cause: api.CauseReachable})
 	}
-	found.checks.checks[199].Cause = api.CauseNoEndpoints
+	found.checks[199].Cause = api.CauseNoEndpoints
 
 	doc, err := facts.Parse(found.document().Encode())
 	if err != nil {
 		t.Fatal(err)
 	}
-	if doc.Labels == nil || doc.Checks[0] != found.checks.checks[0] || doc.Checks[len(doc.Checks)-1].Cause != api.CauseNoEndpoints {
+	if doc.Labels == nil || doc.Checks[0] != found.checks[0] || doc.Checks[len(doc.Checks)-1].Cause != api.CauseNoEndpoints {
 		t.Errorf("lost the labels, the first check or the failing one; the checks are %v", doc.Checks)
 	}
 }

@@ -2,6 +2,7 @@ package manifests_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -14,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
@@ -128,6 +130,22 @@ func TestEveryValueTakesEffect(t *testing.T) {
 		}
 	}
 
+	agent := decode[appsv1.DaemonSet](t, all, "DaemonSet/"+api.AgentName).Spec.Template
+	for _, name := range []string{api.ProbeName, api.NeighbourName} {
+		pod := decode[corev1.PodTemplate](t, all, "PodTemplate/"+name).Template
+		// The file gives the probes the same values as the agent.
+		shared := func(p corev1.PodTemplateSpec) string {
+			c := p.Spec.Containers[0]
+			return fmt.Sprint(p.Labels["team"], p.Annotations, p.Spec.NodeSelector, p.Spec.Tolerations, p.Spec.ImagePullSecrets, c.Image, c.ImagePullPolicy, c.Resources.Limits.Memory())
+		}
+		if shared(pod) != shared(agent) || pod.Labels[api.LabelAppName] != name || pod.Spec.PriorityClassName != "123" {
+			t.Errorf("%s lacks a value: %+v", name, pod)
+		}
+	}
+	if policy := decode[networkingv1.NetworkPolicy](t, all, "NetworkPolicy/"+api.EchoName); policy.Spec.Ingress[0].Ports[0].Port.IntVal != 10358 {
+		t.Errorf("the policy does not follow coordinator.port: %v", policy.Spec)
+	}
+
 	var given struct {
 		Config json.RawMessage
 		Sites  map[string]v1alpha1.SiteSpec
@@ -157,9 +175,9 @@ func TestEveryValueTakesEffect(t *testing.T) {
 
 func TestValuesCanBeEmptied(t *testing.T) {
 	const emptied = "{resources: null, nodeSelector: null, tolerations: null, podLabels: null, podAnnotations: null, extraArgs: null, extraEnv: null}"
-	all := parse(t, mustHelm(t, "{admissionPolicies: {enabled: false}, namespace: {create: false}, agent: "+emptied+", coordinator: "+emptied+"}", "template", "chart"))
+	all := parse(t, mustHelm(t, "{admissionPolicies: {enabled: false}, networkPolicies: {enabled: false}, probe: null, namespace: {create: false}, agent: "+emptied+", coordinator: "+emptied+"}", "template", "chart"))
 	for key := range all {
-		if strings.HasPrefix(key, "Validating") || strings.HasPrefix(key, "Namespace/") {
+		if strings.HasPrefix(key, "Validating") || strings.HasPrefix(key, "Namespace/") || strings.HasPrefix(key, "NetworkPolicy/") {
 			t.Errorf("%s was switched off", key)
 		}
 	}

@@ -3,6 +3,7 @@ package manifests_test
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -11,19 +12,25 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/internal/probe/lend"
 	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
 )
 
-// shippedPod returns the pod that the agent's or the coordinator's controller would create.
+// shippedPod returns the pod that a program's controller would create.
 func shippedPod(t *testing.T, s *apiserver.Server, name string) *corev1.Pod {
 	t.Helper()
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: name + "-"}}
-	if name == api.AgentName {
+	switch name {
+	case api.ProbeName, api.NeighbourName:
+		template, err := s.Client.CoreV1().PodTemplates(api.DefaultNamespace).Get(t.Context(), name, metav1.GetOptions{})
+		expect.Must(t, err)
+		pod.Spec = template.Template.Spec
+	case api.AgentName:
 		set, err := s.Client.AppsV1().DaemonSets(api.DefaultNamespace).Get(t.Context(), name, metav1.GetOptions{})
 		expect.Must(t, err)
 		pod.Spec = set.Spec.Template.Spec
-	} else {
+	default:
 		deployment, err := s.Client.AppsV1().Deployments(api.DefaultNamespace).Get(t.Context(), name, metav1.GetOptions{})
 		expect.Must(t, err)
 		pod.Spec = deployment.Spec.Template.Spec
@@ -37,7 +44,7 @@ func TestStrictClusterAdmitsThePods(t *testing.T) {
 		_, err := s.Client.CoreV1().Pods(namespace).Create(ctx, shippedPod(t, s, name), metav1.CreateOptions{DryRun: dryRun})
 		return err
 	}
-	for _, name := range []string{api.AgentName, api.CoordinatorName} {
+	for _, name := range []string{api.AgentName, api.CoordinatorName, api.ProbeName, api.NeighbourName} {
 		expect.Eventually(t, name+" to be admitted", func(ctx context.Context) error { return create(ctx, api.DefaultNamespace, name) })
 	}
 	// Elsewhere they lack the namespace's labels and its quota. The coordinator gets as far as the quota: it is "restricted".
@@ -62,13 +69,32 @@ func TestAgentPrivileges(t *testing.T) {
 	}
 	for _, volume := range pod.Volumes {
 		if volume.Secret != nil || volume.HostPath != nil &&
-			!slices.Contains([]string{"/etc/mooring", "/run/cloud-init", "/sys", "/run/xtables.lock"}, volume.HostPath.Path) {
+			!slices.Contains([]string{"/etc/mooring", "/run/cloud-init", "/sys", "/run/xtables.lock", path.Dir(lend.SocketPath)}, volume.HostPath.Path) {
 			t.Errorf("the agent mounts %v", &volume)
 		}
 	}
 	for _, mount := range agent.VolumeMounts {
-		if !mount.ReadOnly && mount.MountPath != "/run/xtables.lock" {
+		if !mount.ReadOnly && mount.MountPath != "/run/xtables.lock" && mount.MountPath != "/host"+path.Dir(lend.SocketPath) {
 			t.Errorf("the agent can write to %s", mount.MountPath)
+		}
+	}
+}
+
+func TestProbePrivileges(t *testing.T) {
+	for _, name := range []string{api.ProbeName, api.NeighbourName} {
+		pod := shippedPod(t, installed(t), name).Spec
+		if pod.HostNetwork || pod.HostPID || pod.HostIPC || *pod.AutomountServiceAccountToken || pod.DNSPolicy != corev1.DNSClusterFirst {
+			t.Errorf("%s is no ordinary pod, or has a token: %+v", name, pod)
+		}
+		probe := pod.Containers[0]
+		if c := probe.SecurityContext; *c.RunAsUser != lend.ProbeUID || c.Privileged != nil || *c.AllowPrivilegeEscalation || !*c.ReadOnlyRootFilesystem ||
+			!slices.Equal(c.Capabilities.Drop, []corev1.Capability{"ALL"}) || len(c.Capabilities.Add) > 0 {
+			t.Errorf("%s: security context: %v", name, c)
+		}
+		for i, volume := range pod.Volumes {
+			if volume.HostPath == nil || volume.HostPath.Path != path.Dir(lend.SocketPath) || !probe.VolumeMounts[i].ReadOnly {
+				t.Errorf("%s mounts %v", name, &volume)
+			}
 		}
 	}
 }

@@ -19,6 +19,7 @@ sites:
   "404":
     nodeCIDRs: ["fd00:20::/64"]
     priority: 2000000
+    checks: {otherNode: false}
     kubeProxy:
       enabled: false
       env: [{name: NOTE, value: "{{ .Values }}\n\n---\nlast line\n"}]
@@ -43,4 +44,9 @@ coordinator:
     nodeAffinity:
       requiredDuringSchedulingIgnoredDuringExecution:
         nodeSelectorTerms: [{matchExpressions: [{key: inside, operator: Exists}]}]
+probe:
+  resources: {limits: {memory: 1Gi}}
+  priorityClassName: "123"
+  podAnnotations: {note: "a: b # {{ c }}"}
+  podLabels: {team: "no", app.kubernetes.io/name: not-ours}
 monitoring: {podMonitors: true, alerts: true, dashboard: true, interval: 1m, labels: {release: prometheus}}

@@ -151,7 +151,7 @@ func TestRelease(t *testing.T) {
 		contents, err := untar(flattened)
 		check(t, err)
 		for _, want := range []string{
-			"usr/local/bin/agent", "usr/local/bin/coordinator", "usr/sbin/iptables-legacy", "usr/sbin/ip6tables-nft-save",
+			"usr/local/bin/agent", "usr/local/bin/coordinator", "usr/local/bin/probe", "usr/sbin/iptables-legacy", "usr/sbin/ip6tables-nft-save",
 			"usr/share/doc/iptables/copyright", "usr/share/common-licenses/GPL-2", "usr/share/doc/mooring/THIRD_PARTY_LICENSES",
 		} {
 			if _, ok := contents[want]; !ok {
