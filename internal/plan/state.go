@@ -53,6 +53,9 @@ func (snap *Snapshot) PlanState(nodes int) state.State {
 	s.SkippedChecks, s.SiteSkippedChecks = snap.skippedChecks()
 	// Each change is sent to every agent, so the interval only doubles or halves, and halves with hysteresis.
 	checks := nodes * max(1, len(snap.Addresses.ClusterIPs))
+	if len(snap.sites) > 0 {
+		checks *= 2 // any of the nodes may be in a Site, and so check from a pod too
+	}
 	for checks > maxChecksPerSecond*s.CheckIntervalSeconds {
 		s.CheckIntervalSeconds *= 2
 	}
