@@ -85,6 +85,13 @@ const (
 	ManagedByCoordinator = CoordinatorName
 )
 
+const (
+	// GuardName is the admission policy, and its binding, that refuses to delete what a running managed proxy needs.
+	GuardName = "mooring-guard"
+	// GuardCopyName is the coordinator's copy of both, which stays when the manifests are deleted.
+	GuardCopyName = GuardName + "-copy"
+)
+
 // What kubectl mooring bootstrap leaves in a cluster.
 const (
 	// ManagedByBootstrap is the value of LabelManagedBy on its tokens and RBAC.

@@ -76,6 +76,7 @@ func (c *coordinator) lead(ctx context.Context) {
 	running.Go(func() { l.gates.Run(ctx, statusWorkers, l.syncGate) })
 	running.Go(func() { l.sites.Run(ctx, siteWorkers, l.syncSite) })
 	running.Go(func() { l.sendEvents(ctx) })
+	running.Go(func() { c.keepGuard(ctx) })
 	running.Go(func() { l.state.Run(ctx, 1, l.syncState) })
 	running.Go(func() {
 		l.timers.Run(ctx, 1, func(_ context.Context, name string) error {

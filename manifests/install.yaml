@@ -4,7 +4,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     controller-gen.kubebuilder.io/version: v0.22.0
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: sites.mooring.dev
 spec:
   group: mooring.dev
@@ -600,6 +602,8 @@ metadata:
     pod-security.kubernetes.io/warn: privileged
   annotations:
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
 ---
 # Outside kube-system, GKE admits critical pods only under a quota that covers their class. This quota sets no limit.
 apiVersion: v1
@@ -612,6 +616,8 @@ metadata:
     app.kubernetes.io/part-of: mooring
   annotations:
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
 spec:
   scopeSelector:
     matchExpressions:
@@ -660,6 +666,8 @@ metadata:
     app.kubernetes.io/part-of: mooring
   annotations:
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -698,6 +706,10 @@ rules:
   # A second install waits for as long as the first has one of these.
   - {apiGroups: [apps], resources: [deployments], resourceNames: [mooring-coordinator], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get]}
+  # The coordinator keeps a copy of the policy mooring-guard, which the proxies' ClusterRoleBinding owns.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard], verbs: [get]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard-copy], verbs: [get, create, patch]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [mooring-kube-proxy], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -730,6 +742,8 @@ metadata:
     app.kubernetes.io/part-of: mooring
   annotations:
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:node-proxier"}
 subjects:
   - {kind: ServiceAccount, name: mooring-kube-proxy, namespace: "mooring-system"}
@@ -1143,6 +1157,35 @@ spec:
       message: a kubelet may change no mooring.dev/ annotation but mooring.dev/facts
       reason: Forbidden
 ---
+# No policy can refuse the deletion of a policy, so the coordinator keeps a copy of this one that is in no manifest.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mooring-guard
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  failurePolicy: Fail
+  # The binding runs the policy once for each node that has the managed proxy, and not at all if there is none.
+  paramKind: {apiVersion: v1, kind: Node}
+  matchConstraints:
+    # This selector does not apply to the cluster-scoped CRD and ClusterRoleBinding.
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: "mooring-system"
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [namespaces], resourceNames: ["mooring-system"]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [serviceaccounts], resourceNames: [mooring-kube-proxy]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [resourcequotas], resourceNames: [mooring-critical-pods]}
+      - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [clusterrolebindings], resourceNames: [mooring-kube-proxy]}
+      - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [customresourcedefinitions], resourceNames: [sites.mooring.dev]}
+  validations:
+    - expression: "false"
+      messageExpression: >-
+        'Services on node ' + params.metadata.name + ' depend on a kube-proxy that needs this object.
+        To remove Mooring, run kubectl mooring uninstall. To keep it, apply its manifests again'
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -1163,4 +1206,19 @@ metadata:
     app.kubernetes.io/part-of: mooring
 spec:
   policyName: mooring-kubelet
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mooring-guard
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  policyName: mooring-guard
+  paramRef:
+    selector:
+      matchLabels: {mooring.dev/kube-proxy: managed}
+    parameterNotFoundAction: Allow
   validationActions: [Deny]

@@ -31,7 +31,8 @@ func TestRBAC(t *testing.T) {
 		"update services default", "update endpointslices.discovery.k8s.io default",
 		"update leases.coordination.k8s.io kube-system kube-scheduler", "update leases.coordination.k8s.io mooring-system other",
 		"create rolebindings.rbac.authorization.k8s.io mooring-system",
-		"delete validatingadmissionpolicybindings.admissionregistration.k8s.io",
+		"delete validatingadmissionpolicybindings.admissionregistration.k8s.io", "create validatingadmissionpolicies.admissionregistration.k8s.io",
+		"patch validatingadmissionpolicies.admissionregistration.k8s.io any mooring-agent",
 	}
 	for account, rights := range map[string]struct{ may, mayNot []string }{
 		api.AgentName: {

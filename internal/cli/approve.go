@@ -1,19 +1,10 @@
 package cli
 
 import (
-	"bufio"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
@@ -58,7 +49,7 @@ func approveCommand(s *session) *cobra.Command {
 	}
 	s.requireOneName(cmd, v1alpha1.SiteResource)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Only show what is held")
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "Do not ask, even at a terminal")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "Do not ask; needed when there is no terminal")
 	return s.withOutput(cmd)
 }
 
@@ -116,47 +107,4 @@ func (r *approveReport) text(p *screen.Printer) {
 	if r.Paused {
 		p.Linef("Nothing happens until kubectl mooring resume.")
 	}
-}
-
-// confirm calls show and asks the question. It does neither with --yes, or if standard input is not a terminal.
-func (s *session) confirm(ctx context.Context, yes bool, show func(*screen.Printer), question string) error {
-	if in, isFile := s.streams.In.(*os.File); yes || !isFile || !term.IsTerminal(int(in.Fd())) {
-		return nil
-	}
-	show(s.progress)
-	fmt.Fprint(s.streams.Err, question+" [y/N] ")
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(s.streams.In).ReadString('\n') // a read error counts as "no"
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	}
-	s.progress.Linef("Nothing was changed.")
-	return errFindings
-}
-
-// annotationPatch returns a merge patch that sets an annotation, or removes it if value is nil.
-func annotationPatch(key string, value *string) []byte {
-	patch, _ := json.Marshal(map[string]map[string]map[string]*string{"metadata": {"annotations": {key: value}}}) // strings always encode
-	return patch
-}
-
-func (s *session) annotateSite(ctx context.Context, name, key string, value *string) error {
-	config, err := s.restConfig()
-	if err != nil {
-		return err
-	}
-	client, err := dynamic.NewForConfig(config)
-	if err != nil {
-		return err
-	}
-	_, err = client.Resource(v1alpha1.SiteResource).Patch(ctx, name, types.MergePatchType, annotationPatch(key, value), metav1.PatchOptions{})
-	return err
 }

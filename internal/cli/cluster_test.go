@@ -91,13 +91,18 @@ func configMap(config string) string {
 	return fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: mooring-config, namespace: mooring-system}, data: {config.yaml: %q}}", config)
 }
 
+// startCoordinator runs a coordinator with the rights that the manifests give it.
 func (c cluster) startCoordinator() (stop func(), metricsURL string) {
+	config, err := c.ServiceAccountConfig(c.t.Context(), api.DefaultNamespace, api.CoordinatorName)
+	expect.Must(c.t, err)
+	kubeconfig, err := c.WriteKubeconfig(config)
+	expect.Must(c.t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	expect.Must(c.t, err)
 	ctx, cancel := context.WithCancel(c.t.Context())
 	done := make(chan error, 1)
 	go func() {
-		done <- coordinator.Run(ctx, coordinator.Options{Kubeconfig: c.Kubeconfig, Listener: listener, Log: slog.New(slog.DiscardHandler)})
+		done <- coordinator.Run(ctx, coordinator.Options{Kubeconfig: kubeconfig, Listener: listener, Log: slog.New(slog.DiscardHandler)})
 	}()
 	stop = sync.OnceFunc(func() {
 		cancel()
@@ -302,7 +307,7 @@ func (c cluster) foretell(change func(), stdin string, args ...string) {
 	}
 }
 
-// writesDuring returns the administrator's writes. No coordinator may be running.
+// writesDuring returns the administrator's writes.
 func (c cluster) writesDuring(f func()) apiserver.Requests {
 	c.t.Helper()
 	mark := c.Mark()
@@ -313,6 +318,22 @@ func (c cluster) writesDuring(f func()) apiserver.Requests {
 		c.t.Error("the audit log shows no request at all")
 	}
 	return requests.By(apiserver.AdminUser).Writes()
+}
+
+// expectKeptByFlux checks who owns an annotation. Flux drops the fields of any manager whose name starts with kubectl.
+func (c cluster) expectKeptByFlux(object, annotation string) {
+	c.t.Helper()
+	var stored metav1.PartialObjectMetadata
+	expect.Must(c.t, json.Unmarshal([]byte(c.kubectl("get", object, "-n", api.DefaultNamespace, "-o=json", "--show-managed-fields")), &stored))
+	var managers []string
+	for _, entry := range stored.ManagedFields {
+		if fields, _ := entry.FieldsV1.MarshalJSON(); strings.Contains(string(fields), `"f:`+annotation+`"`) {
+			managers = append(managers, entry.Manager)
+		}
+	}
+	if len(managers) != 1 || strings.HasPrefix(managers[0], "kubectl") {
+		c.t.Errorf("%s of %s is managed by %q", annotation, object, managers)
+	}
 }
 
 func readFile(t *testing.T, path string) string {

@@ -227,6 +227,8 @@ func testWait(c cluster) {
 func testPause(c cluster, metrics string) {
 	c.expect(c.run("pause", "factory"), 0, "Paused Site factory.")
 	c.expect(c.run("pause"), 0, "Paused the cluster.")
+	c.expectKeptByFlux("site/factory", api.AnnotationPaused)
+	c.expectKeptByFlux("configmap/"+api.ConfigName, api.AnnotationPaused)
 	expect.Eventually(c.t, "the leader to hear of the pause", func(context.Context) error {
 		response, err := http.Get(metrics)
 		if err != nil {
@@ -292,10 +294,12 @@ spec: {nodeSelector: {matchLabels: {where: fatcory}}, podCIDRs: [10.244.0.0/16]}
 	c.kubectl("wait", "site/factory", "--for=condition=BrakeEngaged")
 	c.golden("status-brake", c.run("status", "--site=factory"))
 	c.golden("approve-dry-run", c.run("approve", "factory", "--dry-run"))
+	c.expect(c.feed("n\n", "approve", "factory"), 1, "factory-1", "pass --yes")
 	if c.plan("").Differs {
-		c.t.Error("the dry run released the brake")
+		c.t.Error("the brake was released without a yes")
 	}
-	c.golden("approve", c.run("approve", "factory"))
+	c.golden("approve", c.run("approve", "factory", "--yes"))
+	c.expectKeptByFlux("site/factory", api.AnnotationApprove)
 	c.settle()
 	if labels := c.nodes()["factory-1"].Labels; labels[api.LabelKubeProxy] != "" || labels[api.LabelSite] != "" {
 		c.t.Errorf("after the approval the node has %v", labels)

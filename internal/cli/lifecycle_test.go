@@ -41,6 +41,7 @@ func TestLifecycle(t *testing.T) {
 
 	c.install()
 	c.expect(c.run("pause"), 0)
+	c.expectKeptByFlux("configmap/"+api.ConfigName, api.AnnotationPaused)
 	c.expect(c.run("status"), 1, "the defaults; all writes are paused")
 	c.expect(c.run("resume"), 0)
 	if left := c.kubectl("get", "configmaps", "-n", api.DefaultNamespace, "-o=name"); left != "" {
@@ -61,7 +62,7 @@ func TestLifecycle(t *testing.T) {
 	c.kubectl("wait", "node/factory-1", "node/factory-2", "node/shop-1", "--for=condition="+api.ConditionClusterIPReachable+"=Unknown")
 
 	c.addBystanders()
-	c.expect(c.run("uninstall", "--force", "--timeout=1s"), 2, "still leads", "Running it again")
+	c.expect(c.run("uninstall", "--force", "--yes", "--timeout=1s"), 2, "still leads", "Running it again")
 	stop()
 	c.kubectl("annotate", "node", "forger", api.AnnotationOwnedLabels+"="+api.Ownership{
 		Roles:  []string{"node-role.kubernetes.io/control-plane", "node-restriction.kubernetes.io/tier"},
@@ -71,12 +72,14 @@ func TestLifecycle(t *testing.T) {
 	if writes := c.writesDuring(func() {
 		c.golden("uninstall-refused", c.run("uninstall"))
 		c.golden("uninstall-dry-run", c.run("uninstall", "--dry-run", "--force"))
+		c.expect(c.feed("n\n", "uninstall", "--force"), 1, "Would delete Site factory", "pass --yes")
+		c.expect(c.feed("y\n", "uninstall", "--force"), 1, "pass --yes")
 	}); len(writes) > 0 {
-		t.Errorf("a refusal and a dry run wrote %v", writes)
+		t.Errorf("the refusals and a dry run wrote %v", writes)
 	}
 	c.expect(c.run("--as=viewer", "uninstall", "--force"), 2, `cannot patch resource "nodes"`, `cannot delete resource "clusterroles"`, "Nothing was changed")
 
-	c.golden("uninstall", c.run("uninstall", "--force"))
+	c.golden("uninstall", c.run("uninstall", "--force", "--yes"))
 	shop := before["shop-1"]
 	shop.Spec.Taints = shop.Spec.Taints[1:]
 	before["shop-1"] = shop
@@ -98,7 +101,7 @@ func TestLifecycle(t *testing.T) {
 	}
 
 	c.kubectl("delete", "node", "factory-1")
-	c.expect(c.run("uninstall"), 0, "Removed 1 object,")
+	c.expect(c.run("uninstall", "--yes"), 0, "Removed 1 object,")
 }
 
 // addBystanders adds what bootstrap and Helm leave, and what only looks like it.

@@ -74,7 +74,7 @@ func (s *session) annotateConfig(ctx context.Context, paused *string) error {
 		return err
 	}
 	configMaps := client.CoreV1().ConfigMaps(s.namespace)
-	cm, err := configMaps.Patch(ctx, api.ConfigName, types.MergePatchType, annotationPatch(api.AnnotationPaused, paused), metav1.PatchOptions{})
+	cm, err := configMaps.Patch(ctx, api.ConfigName, types.MergePatchType, annotationPatch(api.AnnotationPaused, paused), metav1.PatchOptions{FieldManager: fieldManager})
 	switch {
 	case apierrors.IsNotFound(err) && paused == nil:
 		_, err = client.CoreV1().Namespaces().Get(ctx, s.namespace, metav1.GetOptions{})
@@ -86,7 +86,7 @@ func (s *session) annotateConfig(ctx context.Context, paused *string) error {
 			Name:        api.ConfigName,
 			Labels:      map[string]string{api.LabelManagedBy: pauseOwner},
 			Annotations: map[string]string{api.AnnotationPaused: *paused},
-		}}, metav1.CreateOptions{})
+		}}, metav1.CreateOptions{FieldManager: fieldManager})
 	case err == nil && paused == nil && cm.Labels[api.LabelManagedBy] == pauseOwner && len(cm.Data)+len(cm.BinaryData) == 0:
 		return configMaps.Delete(ctx, cm.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &cm.ResourceVersion}})
 	}

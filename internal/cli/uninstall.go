@@ -32,7 +32,7 @@ func uninstallCommand(s *session) *cobra.Command {
 	flags.BoolVar(&f.dryRun, "dry-run", false, "Only show what would be removed")
 	flags.BoolVar(&f.force, "force", false, "Go on although nodes lose their only proxy")
 	flags.BoolVar(&f.leaveRules, "leave-rules", false, "Do not wait for the agents to clear the proxies' rules")
-	flags.BoolVarP(&f.yes, "yes", "y", false, "Do not ask, even at a terminal")
+	flags.BoolVarP(&f.yes, "yes", "y", false, "Do not ask; needed when there is no terminal")
 	flags.DurationVar(&f.timeout, "timeout", 3*time.Minute, "How long to wait at each step")
 	return s.withOutput(cmd)
 }

@@ -69,9 +69,10 @@ coordinator:
   extraEnv: []
 
 admissionPolicies:
-  # One policy lets each agent change only its own annotation on its own Node. The
-  # other stops kubelets from changing Mooring's labels and annotations. Without
-  # them, the agent's token on any one node can change every Node.
+  # One policy lets each agent change only its own annotation on its own Node. Another
+  # stops kubelets from changing Mooring's labels and annotations. Without them, the
+  # agent's token on any one node can change every Node. A third refuses to delete
+  # the namespace, the CRD and the proxies' RBAC while a node depends on a proxy.
   enabled: true
 
 monitoring:

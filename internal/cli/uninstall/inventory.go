@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
@@ -59,6 +59,12 @@ var (
 		kindOf("PrometheusRule", monitoring, "prometheusrules", false),
 		configMaps,
 	}
+
+	// manifestNames are the names in the chart. The label alone is not proof, because users put it on their own objects too.
+	manifestNames = sets.New(
+		"mooring", api.AgentName, api.CoordinatorName, api.CoordinatorName+"-discovery", api.KubeProxyName,
+		api.ConfigName, api.GuardName, "mooring-kubelet", "mooring-critical-pods", "mooring-dashboard",
+	)
 
 	manifestSelector  = "app.kubernetes.io/part-of=mooring"
 	bootstrapSelector = api.LabelManagedBy + "=" + api.ManagedByBootstrap
@@ -115,8 +121,8 @@ func (u *Uninstaller) takeInventory(ctx context.Context, joinedNodes int) (remov
 		v.add(sites, &site)
 	}
 	v.addNamed(ctx, crds, v1alpha1.SiteResource.GroupResource().String())
-	v.addNamespace(ctx)
 	v.addHelmRecords(ctx)
+	v.addNamespace(ctx)
 	return v.remove, v.keep, errors.Join(v.errs...)
 }
 
@@ -174,7 +180,7 @@ func (v *inventory) addKept(k kind, m metav1.Object, why string) {
 func (v *inventory) addLabelled(ctx context.Context, k kind, selector string, joinedNodes int) {
 	for _, item := range v.list(ctx, k, v.scope(k), selector) {
 		switch {
-		case !strings.HasPrefix(item.Name, "mooring"):
+		case !strings.HasPrefix(item.Name, "mooring"), selector == manifestSelector && !manifestNames.Has(item.Name):
 			v.addKept(k, &item, "it has Mooring's label, but not one of its names")
 		case k == clusterRoleBindings && item.Name == api.RotationBinding && joinedNodes > 0:
 			v.addKept(k, &item, "the nodes that joined through bootstrap need it to renew their certificates")
@@ -192,25 +198,18 @@ func (v *inventory) addNamed(ctx context.Context, k kind, name string) {
 	}
 }
 
+// addNamespace must run last, because it needs to know which of the objects in the namespace are Mooring's.
 func (v *inventory) addNamespace(ctx context.Context) {
 	namespace, err := v.metadata.Resource(namespaces.resource).Get(ctx, v.namespace, metav1.GetOptions{})
 	if err != nil {
 		v.addError(err)
 		return
 	}
-	pods, err := v.client.CoreV1().Pods(v.namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		v.addError(err)
-		return
-	}
-	switch i := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool { return !isOurs(&pod) }); {
-	case namespace.Labels[api.LabelAppName] != "mooring" || strings.HasPrefix(v.namespace, "kube-") || v.namespace == metav1.NamespaceDefault:
+	if namespace.Labels[api.LabelAppName] != "mooring" || strings.HasPrefix(v.namespace, "kube-") || v.namespace == metav1.NamespaceDefault {
 		v.addKept(namespaces, namespace, "Mooring did not make it")
-	case i >= 0:
-		v.addKept(namespaces, namespace, "pod "+pods.Items[i].Name+" in it is not Mooring's")
-	default:
+	} else if why := v.whyKeepNamespace(ctx, v.remove); why != "" {
+		v.addKept(namespaces, namespace, why)
+	} else {
 		v.add(namespaces, namespace)
 	}
 }
-
-func isOurs(pod *corev1.Pod) bool { return strings.HasPrefix(pod.Labels[api.LabelAppName], "mooring-") }

@@ -33,7 +33,7 @@ type Uninstaller struct {
 
 	namespace string
 	config    *rest.Config
-	client    kubernetes.Interface
+	client    *kubernetes.Clientset
 	metadata  metadata.Interface
 }
 
@@ -139,7 +139,7 @@ func (u *Uninstaller) checkPermissions(ctx context.Context, p *Plan) error {
 	return errors.Join(errs...)
 }
 
-// Apply carries out the plan, and updates p.Uncleared.
+// Apply carries out the plan, and updates it with the nodes that keep their rules, and with a namespace that has to stay after all.
 func (u *Uninstaller) Apply(ctx context.Context, p *Plan) error {
 	remaining := slices.Clone(p.Remove)
 	// remove returns an action that deletes the remaining objects that match.
@@ -174,6 +174,7 @@ func (u *Uninstaller) Apply(ctx context.Context, p *Plan) error {
 	}{
 		// The coordinator stops first, or it would recreate what the later steps remove.
 		{"Stopping the coordinator", actions{remove(named(deployments, api.CoordinatorName)), podsGone(api.CoordinatorName), u.awaitNoLeader}},
+		// Once no Node has the managed label, the admission policy api.GuardName no longer refuses any deletion.
 		{"Lifting the gates, and stopping the managed proxies", actions{
 			u.eachNode(u.stopProxy), remove(named(daemonSets, api.KubeProxyName)), podsGone(api.KubeProxyName),
 		}},
@@ -183,7 +184,8 @@ func (u *Uninstaller) Apply(ctx context.Context, p *Plan) error {
 		// The Nodes are cleaned before the config is deleted, because it says which roles are protected.
 		{"Cleaning the Nodes", actions{u.eachNode(u.clean)}},
 		{"Deleting the objects", actions{
-			remove(func(Object) bool { return true }), podsGone(""), u.deleteEvents,
+			remove(func(o Object) bool { return !isNamespace(o) }), podsGone(""), u.deleteEvents,
+			func(ctx context.Context) error { return u.deleteNamespace(ctx, p) },
 			func(ctx context.Context) error { return u.awaitGone(ctx, p.Remove) },
 		}},
 	} {

@@ -48,7 +48,7 @@ func (u *Uninstaller) awaitPods(ctx context.Context, app string) error {
 		if err != nil {
 			return nil, err
 		}
-		ours := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return !isOurs(&pod) })
+		ours := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return !hasMooringPodLabel(&pod) })
 		if len(ours) == 0 {
 			return nil, nil
 		}

@@ -13,9 +13,11 @@ app.kubernetes.io/part-of: mooring
 {{ merge (include "mooring.labels" (first .) | fromYaml) (last . | default dict) | toYaml }}
 {{- end }}
 
-{{/* Tells Helm to keep an object that the running proxies need, so that an accidental uninstall breaks no Service. */}}
+{{/* Tells Helm, Flux and Argo CD to keep an object that the running proxies need, so that an accidental uninstall breaks no Service. */}}
 {{- define "mooring.keep" -}}
 helm.sh/resource-policy: keep
+kustomize.toolkit.fluxcd.io/prune: disabled
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
 {{- end }}
 
 {{- define "mooring.image" -}}

@@ -23,6 +23,12 @@ rules:
   # A second install waits for as long as the first has one of these.
   - {apiGroups: [apps], resources: [deployments], resourceNames: [mooring-coordinator], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get]}
+  # The coordinator keeps a copy of the policy mooring-guard, which the proxies' ClusterRoleBinding owns.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard], verbs: [get]}
+  {{- if .Values.admissionPolicies.enabled }}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard-copy], verbs: [get, create, patch]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [mooring-kube-proxy], verbs: [get]}
+  {{- end }}
 ---
 {{ include "mooring.grant" (merge (dict "namespace" .Values.namespace.name) $coordinator) }}
 rules:

@@ -8,6 +8,7 @@ resources:
   - agent.yaml
   - coordinator-rbac.yaml
   - coordinator.yaml
+  - guard.yaml
   - kube-proxy-rbac.yaml
   - namespace.yaml
   - quota.yaml

@@ -13,3 +13,5 @@ metadata:
     pod-security.kubernetes.io/warn: privileged
   annotations:
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false

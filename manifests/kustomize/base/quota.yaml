@@ -11,6 +11,8 @@ metadata:
     app.kubernetes.io/part-of: mooring
   annotations:
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
 spec:
   scopeSelector:
     matchExpressions:

@@ -42,7 +42,7 @@ sites: {factory: {nodeSelector: {matchLabels: {where: factory}}}}
 	expect.Must(t, lost.PowerOff(t.Context()))
 	c.kubectl("patch", "node", lost.Name, "--subresource=status", `--patch={"status":{"conditions":[{"type":"Ready","status":"Unknown"}]}}`)
 	traffic = lab.KeepConnecting(t.Context(), inside.Host, service.URL)
-	said := c.plugin(1, "uninstall", "--force")
+	said := c.plugin(1, "uninstall", "--force", "--yes")
 	traffic.ExpectNoFailure(t, "the uninstall, seen from the provider's node")
 	if !strings.Contains(said, "No agent clears our proxy's rules on: "+lost.Name+".") {
 		t.Errorf("it did not name the offline node alone:\n%s", said)

@@ -1,0 +1,45 @@
+# Code generated from manifests/chart by 'make generate'. DO NOT EDIT.
+---
+# No policy can refuse the deletion of a policy, so the coordinator keeps a copy of this one that is in no manifest.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mooring-guard
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  failurePolicy: Fail
+  # The binding runs the policy once for each node that has the managed proxy, and not at all if there is none.
+  paramKind: {apiVersion: v1, kind: Node}
+  matchConstraints:
+    # This selector does not apply to the cluster-scoped CRD and ClusterRoleBinding.
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: "mooring-system"
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [namespaces], resourceNames: ["mooring-system"]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [serviceaccounts], resourceNames: [mooring-kube-proxy]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [resourcequotas], resourceNames: [mooring-critical-pods]}
+      - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [clusterrolebindings], resourceNames: [mooring-kube-proxy]}
+      - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [customresourcedefinitions], resourceNames: [sites.mooring.dev]}
+  validations:
+    - expression: "false"
+      messageExpression: >-
+        'Services on node ' + params.metadata.name + ' depend on a kube-proxy that needs this object.
+        To remove Mooring, run kubectl mooring uninstall. To keep it, apply its manifests again'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mooring-guard
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  policyName: mooring-guard
+  paramRef:
+    selector:
+      matchLabels: {mooring.dev/kube-proxy: managed}
+    parameterNotFoundAction: Allow
+  validationActions: [Deny]
