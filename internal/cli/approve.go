@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -37,7 +39,7 @@ func approveCommand(s *session) *cobra.Command {
 			if err := s.confirm(ctx, yes, r.text, "Take their proxy away?"); err != nil {
 				return err
 			}
-			// The id identifies the change that was shown, so the approval releases no other, even if the Site has changed since.
+			// The id covers only the nodes that were shown. Any that began to leave since then are held under a new id.
 			if err := s.annotateSite(ctx, site.Name, api.AnnotationApprove, &r.ID); err != nil {
 				return err
 			}
@@ -57,7 +59,7 @@ type approveReport struct {
 	Site string `json:"site"`
 	// ID is empty if the brake holds nothing.
 	ID       string     `json:"id"`
-	Count    int32      `json:"count"`
+	Count    int        `json:"count"`
 	Nodes    []heldNode `json:"nodes"`
 	Approved bool       `json:"approved"`
 	Paused   bool       `json:"paused"`
@@ -65,27 +67,41 @@ type approveReport struct {
 }
 
 type heldNode struct {
-	Name     string `json:"name"`
+	Name string `json:"name"`
+	// Evidence says why the node would lose its proxy.
 	Evidence string `json:"evidence"`
 }
 
+// newApproveReport takes the id and its nodes from the stored status, because that is what the coordinator acts on.
 func newApproveReport(c *simulate.Cluster, site *simulate.Site) (*approveReport, error) {
 	r := &approveReport{Site: site.Name, Nodes: []heldNode{}, Paused: site.Paused || c.Config.Paused, readErrors: readErrors{c.Unread}}
-	for _, n := range c.Nodes {
-		if n.Stored.Site == site.Name && n.Planned.Reason == api.ReasonHeld {
-			r.Nodes = append(r.Nodes, heldNode{n.Name, n.Evidence})
+	if site.Stored == nil {
+		if slices.ContainsFunc(c.Nodes, func(n simulate.Node) bool { return n.Stored.Site == site.Name && n.Planned.Reason == api.ReasonHeld }) {
+			return nil, fmt.Errorf("the Site %s is gone, and its DaemonSet still serves nodes: to release them, delete DaemonSet %s",
+				site.Name, api.DaemonSetName(site.Name))
+		}
+		return r, nil
+	}
+	if r.ID = site.Status.Brake.ID; r.ID == "" {
+		return r, nil
+	}
+	groups := site.Stored.Status.Removals.Held
+	last := slices.IndexFunc(groups, func(group v1alpha1.HeldNodes) bool { return group.ID == r.ID })
+	if last < 0 {
+		return nil, errors.New("the coordinator has not engaged the brake for this change yet; kubectl mooring status says whether it leads, or is paused")
+	}
+	// An id releases its own group and all earlier ones.
+	for _, group := range groups[:last+1] {
+		for _, name := range group.Nodes {
+			held := heldNode{Name: name}
+			if n := c.Node(name); n != nil {
+				held.Evidence = n.Evidence
+			}
+			r.Nodes = append(r.Nodes, held)
 		}
 	}
-	switch brake := site.Status.Brake; {
-	case site.Stored == nil && len(r.Nodes) > 0:
-		return nil, fmt.Errorf("the Site %s is gone, and its DaemonSet still serves %s: to release them, delete DaemonSet %s",
-			site.Name, plural(len(r.Nodes), "node"), api.DaemonSetName(site.Name))
-	case brake.ID == "":
-	case brake.ID != site.Stored.Status.Brake.ID:
-		return nil, errors.New("the coordinator has not engaged the brake for this change yet; kubectl mooring status says whether it leads, or is paused")
-	default:
-		r.ID, r.Count = brake.ID, brake.Nodes
-	}
+	slices.SortFunc(r.Nodes, func(a, b heldNode) int { return cmp.Compare(a.Name, b.Name) })
+	r.Count = len(r.Nodes)
 	return r, nil
 }
 

@@ -38,7 +38,7 @@ func explainCommand(s *session) *cobra.Command {
 			r := explain(c, n)
 			r.Pods, err = s.podsOn(cmd.Context(), name)
 			r.addError(err)
-			return s.printReport(r, r.readErrors, len(r.Troubles) > 0)
+			return s.printReport(r, r.readErrors, len(r.Problems) > 0)
 		},
 	}
 	s.requireOneName(cmd, nodeResource)
@@ -67,6 +67,7 @@ type decisionRow struct {
 	Evidence string `json:"evidence,omitempty"`
 }
 
+// ownedLabel is a label that Mooring has put on the Node, with the rule behind it.
 type ownedLabel struct {
 	Key   string `json:"key"`
 	Value string `json:"value"`
@@ -89,7 +90,7 @@ type termination struct {
 
 func explain(c *simulate.Cluster, n *simulate.Node) *explainReport {
 	r := &explainReport{
-		nodeSummary: summarize(n), Facts: n.Facts, FactsError: n.FactsError, FactsAreCurrent: n.CurrentFacts != nil,
+		nodeSummary: summarizeNode(n), Facts: n.Facts, FactsError: n.FactsError, FactsAreCurrent: n.CurrentFacts != nil,
 		advice: reasonAdvice(n.Planned.Reason), LabelWarnings: orEmpty(n.Warnings), readErrors: readErrors{c.Unread},
 		Decision: []decisionRow{}, Labels: []ownedLabel{},
 	}
@@ -176,7 +177,7 @@ func (r *explainReport) text(p *screen.Printer) {
 	section("Labels that Mooring owns", len(r.Labels)+len(r.LabelWarnings) > 0, r.printLabels)
 	section("Yet to change", r.Pending != nil, func(p *screen.Printer) { r.Pending.print(p) })
 	section("Pods", len(r.Pods) > 0, r.printPods)
-	section("Next", len(r.Troubles) > 0 || r.Remedy != "", r.printNext)
+	section("Next", len(r.Problems) > 0 || r.Remedy != "", r.printNext)
 }
 
 func (r *explainReport) printFacts(p *screen.Printer) {
@@ -260,7 +261,7 @@ func (r *explainReport) printPods(p *screen.Printer) {
 
 func (r *explainReport) printNext(p *screen.Printer) {
 	reasonShown := false
-	for _, t := range r.Troubles {
+	for _, t := range r.Problems {
 		// This remedy would tell the user to run the command that they are running.
 		if strings.Contains(t.Remedy, "mooring explain") {
 			t.Remedy = "The decision and the pods above say why."
@@ -269,7 +270,7 @@ func (r *explainReport) printNext(p *screen.Printer) {
 		t.print(p, "    ")
 		reasonShown = reasonShown || t.Reason == r.Reason
 	}
-	if !reasonShown && (len(r.Troubles) == 0 || r.Reason != api.ReasonManaged) {
+	if !reasonShown && (len(r.Problems) == 0 || r.Reason != api.ReasonManaged) {
 		p.Linef("  %s", r.Reason)
 		r.print(p, "    ")
 	}

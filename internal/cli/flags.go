@@ -40,7 +40,7 @@ func (s *session) withOutput(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// fileFlag is --filename.
+// fileFlag is the value of --filename.
 type fileFlag []string
 
 func (f *fileFlag) addTo(cmd *cobra.Command) {
@@ -56,7 +56,7 @@ func (f fileFlag) read(s *session) (simulate.Proposal, error) {
 	return proposed, err
 }
 
-// siteFlag is --site. Empty means all Sites, and the nodes outside them.
+// siteFlag is the value of --site. Empty means all Sites, and the nodes outside them.
 type siteFlag []string
 
 func (f *siteFlag) addTo(cmd *cobra.Command, s *session) {

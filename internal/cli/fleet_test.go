@@ -212,6 +212,15 @@ func testWait(c cluster) {
 	c.report("factory-2", factsOf(api.CauseLocalFirewall, oursLive))
 	mark, waited := c.Mark(), make(chan outcome)
 	go func() { waited <- c.run("status", "--site=factory", "--wait") }()
+	c.awaitSecondPoll(mark)
+	c.expect(c.run("status", "--site=factory", "--wait", "--timeout=1ms"), 1, "LocalFirewall on factory-2")
+	c.report("factory-2", factsOf(api.CauseReachable, oursLive))
+	c.expect(<-waited, 0, "Waiting: 1 node in trouble", "All is well on 2 nodes.")
+}
+
+// awaitSecondPoll waits until status --wait has found a reason to wait.
+func (c cluster) awaitSecondPoll(mark apiserver.Mark) {
+	c.t.Helper()
 	expect.Eventually(c.t, "a second look", func(ctx context.Context) error {
 		requests, err := c.RequestsSince(ctx, mark)
 		if looks := requests.To("leases").Where(func(r apiserver.Request) bool { return strings.HasPrefix(r.UserAgent, "kubectl-mooring") }); len(looks) < 2 {
@@ -219,9 +228,6 @@ func testWait(c cluster) {
 		}
 		return nil
 	})
-	c.expect(c.run("status", "--site=factory", "--wait", "--timeout=1ms"), 1, "LocalFirewall on factory-2")
-	c.report("factory-2", factsOf(api.CauseReachable, oursLive))
-	c.expect(<-waited, 0, "Waiting: 1 node in trouble", "All is well on 2 nodes.")
 }
 
 func testPause(c cluster, metrics string) {

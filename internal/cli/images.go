@@ -92,7 +92,8 @@ type imagesReport struct {
 }
 
 type neededImage struct {
-	Name   string `json:"name"`
+	Name string `json:"name"`
+	// CopyOf is the image to copy, if Name is in a mirror.
 	CopyOf string `json:"copyOf,omitempty"`
 	// UsedBy names the DaemonSets that run the image.
 	UsedBy []string `json:"usedBy"`

@@ -22,9 +22,9 @@ type leaderState string
 const (
 	leaderActive leaderState = "Leading"
 	leaderNone   leaderState = "NoLeader"
-	// leaderNever means that there is no Lease.
-	leaderNever  leaderState = "NeverLed"
-	leaderUnread leaderState = "Unread"
+	// leaderNoLease means that no coordinator has ever led in this namespace.
+	leaderNoLease leaderState = "NeverLed"
+	leaderUnknown leaderState = "Unread"
 )
 
 type leader struct {
@@ -39,9 +39,9 @@ func findLeader(ctx context.Context, client kubernetes.Interface, namespace stri
 	for deadline := time.Now().Add(renewalWait); time.Now().Before(deadline); {
 		lease, err := client.CoordinationV1().Leases(namespace).Get(ctx, api.LeaseName, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			return leader{State: leaderNever}, nil
+			return leader{State: leaderNoLease}, nil
 		} else if err != nil {
-			return leader{State: leaderUnread}, err
+			return leader{State: leaderUnknown}, err
 		}
 		spec := lease.Spec
 		if spec.HolderIdentity == nil || *spec.HolderIdentity == "" || spec.RenewTime == nil || spec.LeaseDurationSeconds == nil {
@@ -57,7 +57,7 @@ func findLeader(ctx context.Context, client kubernetes.Interface, namespace stri
 			return leader{leaderActive, name}, nil
 		}
 		if err := sleep(ctx, renewalWait/10); err != nil {
-			return leader{State: leaderUnread}, err
+			return leader{State: leaderUnknown}, err
 		}
 	}
 	return leader{State: leaderNone}, nil

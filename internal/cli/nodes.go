@@ -38,8 +38,8 @@ func nodesCommand(s *session) *cobra.Command {
 			r, findings := nodesReport{Nodes: []nodeSummary{}, readErrors: readErrors{c.Unread}}, false
 			for i := range c.Nodes {
 				if n := &c.Nodes[i]; selected.Matches(n.Labels) {
-					summary := summarize(n)
-					r.Nodes, findings = append(r.Nodes, summary), findings || len(summary.Troubles) > 0
+					summary := summarizeNode(n)
+					r.Nodes, findings = append(r.Nodes, summary), findings || len(summary.Problems) > 0
 				}
 			}
 			return s.printReport(r, r.readErrors, findings)
@@ -59,17 +59,18 @@ type nodeSummary struct {
 	Offline bool     `json:"offline"`
 	Managed bool     `json:"managed"`
 	// Proxies is null when they are unknown.
-	Proxies      []facts.Proxy  `json:"proxies"`
+	Proxies []facts.Proxy `json:"proxies"`
+	// Reason says why the node does or does not get the managed proxy. StoredReason is the one that the coordinator last wrote.
 	Reason       api.Reason     `json:"reason"`
 	StoredReason api.Reason     `json:"storedReason"`
 	Reachability simulate.Reach `json:"reachability,omitzero"`
-	Troubles     []trouble      `json:"troubles"`
+	Problems     []nodeProblem  `json:"troubles"`
 }
 
-func summarize(n *simulate.Node) nodeSummary {
+func summarizeNode(n *simulate.Node) nodeSummary {
 	summary := nodeSummary{
 		Name: n.Name, Site: n.Stored.Site, Cloud: n.Labels[api.LabelCloud], Roles: rolesOf(n), Offline: n.Offline, Managed: n.Stored.Managed,
-		Reason: n.Planned.Reason, StoredReason: n.Stored.Reason, Reachability: n.Reach, Troubles: troublesOf(n),
+		Reason: n.Planned.Reason, StoredReason: n.Stored.Reason, Reachability: n.Reach, Problems: nodeProblems(n),
 	}
 	if n.CurrentFacts != nil {
 		summary.Proxies = n.CurrentFacts.Proxies
@@ -79,7 +80,7 @@ func summarize(n *simulate.Node) nodeSummary {
 
 func (n nodeSummary) reachabilityText() screen.Text {
 	if n.Offline {
-		return screen.Warning(troubleOffline)
+		return screen.Warning(problemOffline)
 	}
 	return reachabilityText(n.Reachability)
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
-// pauseOwner is the managed-by label of a mooring-config that was created only to hold the pause annotation.
-const pauseOwner = "kubectl-mooring"
+// managedByPause is the managed-by label of a mooring-config that was created only to hold the pause annotation.
+const managedByPause = "kubectl-mooring"
 
 func pauseCommand(s *session) *cobra.Command {
 	return s.withPauseAction(true, &cobra.Command{Use: "pause [SITE]...", Short: "Stop the coordinator's writes, for some Sites or for all, so that a manual fix is not reverted"})
@@ -27,6 +27,7 @@ func resumeCommand(s *session) *cobra.Command {
 	return s.withPauseAction(false, &cobra.Command{Use: "resume [SITE]...", Short: "Undo a pause; kubectl mooring plan shows what will follow"})
 }
 
+// withPauseAction makes cmd set the pause annotation, or remove it if paused is false.
 func (s *session) withPauseAction(paused bool, cmd *cobra.Command) *cobra.Command {
 	var value *string
 	if paused {
@@ -84,10 +85,10 @@ func (s *session) annotateConfig(ctx context.Context, paused *string) error {
 	case apierrors.IsNotFound(err):
 		_, err = configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
 			Name:        api.ConfigName,
-			Labels:      map[string]string{api.LabelManagedBy: pauseOwner},
+			Labels:      map[string]string{api.LabelManagedBy: managedByPause},
 			Annotations: map[string]string{api.AnnotationPaused: *paused},
 		}}, metav1.CreateOptions{FieldManager: fieldManager})
-	case err == nil && paused == nil && cm.Labels[api.LabelManagedBy] == pauseOwner && len(cm.Data)+len(cm.BinaryData) == 0:
+	case err == nil && paused == nil && cm.Labels[api.LabelManagedBy] == managedByPause && len(cm.Data)+len(cm.BinaryData) == 0:
 		return configMaps.Delete(ctx, cm.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &cm.ResourceVersion}})
 	}
 	if apierrors.IsNotFound(err) {

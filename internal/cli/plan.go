@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
@@ -67,7 +66,7 @@ type siteChange struct {
 	Action    simulate.Action    `json:"action,omitempty"`
 	Paused    bool               `json:"paused"`
 	DaemonSet simulate.DaemonSet `json:"daemonSet,omitzero"`
-	// These are the counts after all changes have been made.
+	// These count the Site's nodes after all changes: all of them, those with the managed proxy, and those that the brake holds.
 	Nodes    int32         `json:"nodes"`
 	Managed  int32         `json:"managed"`
 	Held     int32         `json:"held"`
@@ -85,7 +84,9 @@ type nodeChange struct {
 	To       simulate.Placement `json:"to"`
 	Evidence string             `json:"evidence"`
 	Labels   []simulate.Change  `json:"labels"`
-	LiftGate bool               `json:"liftGate"`
+	// LiftGate is set if the taint api.TaintServicesNotReady would be removed.
+	LiftGate bool `json:"liftGate"`
+	// Delayed is set if only kubeProxy.takeoverDelay keeps the managed proxy from starting.
 	Delayed  bool               `json:"delayed"`
 	Paused   bool               `json:"paused"`
 	Warnings []api.LabelWarning `json:"warnings,omitempty"`
@@ -100,9 +101,8 @@ func newNodeChange(n *simulate.Node) nodeChange {
 	}
 }
 
-// ignoredReasons are not listed as problems: the first two only mean that a new proxy has not synced yet,
-// and the brake is reported separately.
-var ignoredReasons = []v1alpha1.ConditionReason{v1alpha1.ReasonNodesUnserved, v1alpha1.ReasonUnproven, v1alpha1.ReasonHeld}
+// ignoredReasons are not listed as problems. Held is reported separately, and the others only mean that a new proxy has not synced yet.
+var ignoredReasons = []v1alpha1.ConditionReason{v1alpha1.ReasonNodesUnserved, v1alpha1.ReasonUnproven, v1alpha1.ReasonRestarting, v1alpha1.ReasonHeld}
 
 func newPlanReport(c *simulate.Cluster) *planReport {
 	r := &planReport{Planned: c.Planned, Config: c.Config, Sites: []siteChange{}, Nodes: []nodeChange{}, readErrors: readErrors{c.Unread}}
@@ -110,13 +110,13 @@ func newPlanReport(c *simulate.Cluster) *planReport {
 		return r
 	}
 	for _, site := range c.Sites {
-		end := site.Outcome
+		final := site.Outcome
 		change := siteChange{
 			Name: site.Name, Action: site.Action, Paused: site.Paused || c.Config.Paused, DaemonSet: site.DaemonSet,
-			Nodes: end.Nodes, Managed: end.Managed, Held: end.Brake.Nodes,
+			Nodes: final.Nodes, Managed: final.Managed, Held: final.Brake.Nodes,
 		}
-		for _, condition := range slices.DeleteFunc(slices.Clone(end.Conditions), func(c metav1.Condition) bool { return !isAbnormal(c) }) {
-			if reason := v1alpha1.ConditionReason(condition.Reason); !slices.Contains(ignoredReasons, reason) {
+		for _, condition := range final.Conditions {
+			if reason := v1alpha1.ConditionReason(condition.Reason); reportsProblem(condition) && !slices.Contains(ignoredReasons, reason) {
 				change.Problems = append(change.Problems, siteProblem{reason, condition.Message})
 			}
 		}
@@ -197,6 +197,9 @@ func (site siteChange) print(p *screen.Printer) {
 		for _, change := range ds.Changes {
 			printChange(p, change)
 		}
+		if ds.Trial {
+			p.Linef("  The change is tried on one node first, and rolled back if it fails.")
+		}
 		if site.Paused {
 			p.Linef("  It waits for kubectl mooring resume.")
 		}
@@ -209,6 +212,7 @@ func (site siteChange) print(p *screen.Printer) {
 	}
 }
 
+// moves reports whether the node goes from one Site's managed proxy to another's.
 func (n nodeChange) moves() bool { return n.From.Managed && n.To.Managed && n.From.Site != n.To.Site }
 
 // awaitsFacts reports whether the node gets no proxy until its agent reports, which is usual before Mooring is installed.

@@ -1,5 +1,9 @@
 // Package cli holds the commands of kubectl mooring. Each one gathers a report
 // that is plain data, and prints it as text or as JSON.
+//
+// The managed proxy is the kube-proxy that Mooring runs, in one DaemonSet for each Site, which is a group of nodes.
+// Facts are what the agent on a node reports in an annotation. The brake is the coordinator's refusal to take the
+// only proxy from many nodes until an operator approves. A finding is anything that makes a command exit with 1.
 package cli
 
 import (
@@ -94,7 +98,7 @@ and with 2 when it could not check.`,
 	s.addClusterFlags(root)
 	root.AddCommand(
 		statusCommand(s), nodesCommand(s), explainCommand(s), checkCommand(s), planCommand(s),
-		approveCommand(s), pauseCommand(s), resumeCommand(s), imagesCommand(s), bootstrapCommand(s), uninstallCommand(s),
+		approveCommand(s), retryCommand(s), pauseCommand(s), resumeCommand(s), imagesCommand(s), bootstrapCommand(s), uninstallCommand(s),
 	)
 	return root
 }

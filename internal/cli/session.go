@@ -17,8 +17,8 @@ import (
 	"github.com/mooring-dev/mooring/internal/version"
 )
 
-// slowRead is how long a read may take before a progress message is printed.
-const slowRead = 2 * time.Second
+// progressDelay is how long a read may take before a progress message is printed.
+const progressDelay = 2 * time.Second
 
 // session holds what all commands share: the connection settings and the output streams.
 type session struct {
@@ -80,6 +80,6 @@ func (s *session) simulate(ctx context.Context, proposed simulate.Proposal) (*si
 	if err != nil {
 		return nil, err
 	}
-	defer time.AfterFunc(slowRead, func() { s.progress.Linef("Reading the cluster at %s...", config.Host) }).Stop()
+	defer time.AfterFunc(progressDelay, func() { s.progress.Linef("Reading the cluster at %s...", config.Host) }).Stop()
 	return simulate.Run(ctx, config, s.namespace, proposed)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api/v1alpha1"
@@ -42,40 +43,73 @@ func statusCommand(s *session) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return s.printReport(r, r.readErrors, !r.Healthy)
+			return s.printReport(r, r.readErrors, !r.Healthy || wait && !r.settled())
 		},
 	}
 	sites.addTo(cmd, s)
-	cmd.Flags().BoolVar(&wait, "wait", false, "Poll until all is well, or --timeout has passed")
+	cmd.Flags().BoolVar(&wait, "wait", false, "Poll until all is well and no rollout is under way, or --timeout has passed")
 	cmd.Flags().DurationVar(&timeout, "timeout", 5*time.Minute, "How long --wait waits")
 	return s.withOutput(cmd)
 }
 
 type statusReport struct {
 	Healthy bool `json:"healthy"`
-	// Findings summarize why Healthy is false.
-	Findings  []string        `json:"findings"`
-	Namespace string          `json:"namespace"`
-	Leader    leader          `json:"leader"`
-	Config    simulate.Config `json:"config"`
-	Sites     []siteSummary   `json:"sites"`
-	NodeCount int             `json:"nodeCount"`
+	// Findings summarizeNode why Healthy is false.
+	Findings []string `json:"findings"`
+	// RollingOut names the Sites whose proxies are being restarted. That alone is not a finding.
+	RollingOut []string        `json:"rollingOut"`
+	Namespace  string          `json:"namespace"`
+	Leader     leader          `json:"leader"`
+	Config     simulate.Config `json:"config"`
+	Sites      []siteSummary   `json:"sites"`
+	NodeCount  int             `json:"nodeCount"`
 	// Nodes lists only the nodes that have a problem.
 	Nodes []nodeSummary `json:"nodesInTrouble"`
 	// Pending are the nodes and DaemonSets that the coordinator has yet to change.
-	Pending       []string `json:"pending"`
+	Pending []string `json:"pending"`
+	// LabelWarnings names the nodes on which a role or a synced label could not be set.
 	LabelWarnings []string `json:"nodesWithLabelWarnings"`
 	readErrors
 }
 
 type siteSummary struct {
-	Name     string `json:"name"`
-	Paused   bool   `json:"paused"`
-	Outdated int    `json:"outdated"`
+	Name   string `json:"name"`
+	Paused bool   `json:"paused"`
+	// Outdated counts the online nodes whose proxy is yet to be replaced.
+	Outdated int `json:"outdated"`
 	v1alpha1.SiteStatus
+
+	rollingOut bool
+	// faults are the conditions that make the status unhealthy.
+	faults []metav1.Condition
 }
 
-// awaitStatus polls until the status is healthy. It retries errors too, because a pipeline may have only just installed Mooring.
+func summarizeSite(c *simulate.Cluster, site *simulate.Site) siteSummary {
+	summary := siteSummary{Name: site.Name, Paused: site.Paused, Outdated: site.Outdated, SiteStatus: site.Status, rollingOut: site.RollingOut}
+	// The node whose proxy is restarting has none for a moment, which makes the Site not Ready.
+	onlyRestarting := site.RollingOut && !slices.ContainsFunc(c.Nodes, func(n simulate.Node) bool { return n.In(site.Name) && n.Unserved && !n.Restarting })
+	for _, condition := range site.Status.Conditions {
+		switch reason := v1alpha1.ConditionReason(condition.Reason); {
+		case reason == v1alpha1.ReasonOutranked: // with spec.priority, an overlap may be intended
+		case reason == v1alpha1.ReasonRestarting, reason == v1alpha1.ReasonNodesUnserved && onlyRestarting:
+		case reportsProblem(condition):
+			summary.faults = append(summary.faults, condition)
+		}
+	}
+	return summary
+}
+
+// settled reports whether --wait has nothing left to wait for.
+func (r *statusReport) settled() bool { return r.Healthy && len(r.RollingOut) == 0 }
+
+func (r *statusReport) rolloutProgress() []string {
+	if len(r.RollingOut) == 0 {
+		return nil
+	}
+	return []string{plural(len(r.RollingOut), "Site") + " rolling out"}
+}
+
+// awaitStatus polls until the status is settled. It retries errors too, because a pipeline may have only just installed Mooring.
 func (s *session) awaitStatus(ctx context.Context, sites siteFlag, timeout time.Duration) (r *statusReport, err error) {
 	if _, err := s.restConfig(); err != nil {
 		return nil, err
@@ -87,12 +121,12 @@ func (s *session) awaitStatus(ctx context.Context, sites siteFlag, timeout time.
 	for lastPrinted := ""; ; {
 		start := time.Now()
 		r, err = s.status(limited, sites)
-		if err == nil && r.Healthy || !time.Now().Before(deadline) || ctx.Err() != nil {
+		if err == nil && r.settled() || !time.Now().Before(deadline) || ctx.Err() != nil {
 			return r, err
 		}
 		waitingFor := fmt.Sprint(err)
 		if err == nil {
-			waitingFor = strings.Join(slices.Concat(r.Findings, r.Unread), "; ")
+			waitingFor = strings.Join(slices.Concat(r.Findings, r.rolloutProgress(), r.Unread), "; ")
 		}
 		if waitingFor != lastPrinted {
 			s.progress.Linef("Waiting: %s", waitingFor)
@@ -119,19 +153,21 @@ func (s *session) status(ctx context.Context, sites siteFlag) (*statusReport, er
 	}
 	r := &statusReport{
 		Namespace: s.namespace, Config: c.Config, NodeCount: len(c.Nodes), readErrors: readErrors{c.Unread},
-		Sites: []siteSummary{}, Nodes: []nodeSummary{}, Pending: []string{}, LabelWarnings: []string{},
+		RollingOut: []string{}, Sites: []siteSummary{}, Nodes: []nodeSummary{}, Pending: []string{}, LabelWarnings: []string{},
 	}
 	r.Leader, err = findLeader(ctx, client, s.namespace)
 	r.addError(err)
 	for _, site := range c.Sites {
-		r.Sites = append(r.Sites, siteSummary{site.Name, site.Paused, site.Outdated, site.Status})
-		if site.DaemonSet.Action != "" {
+		r.Sites = append(r.Sites, summarizeSite(c, &site))
+		if site.RollingOut {
+			r.RollingOut = append(r.RollingOut, site.Name)
+		} else if site.DaemonSet.Action != "" {
 			r.Pending = append(r.Pending, "the DaemonSet of "+site.Name)
 		}
 	}
 	for i := range c.Nodes {
 		n := &c.Nodes[i]
-		if summary := summarize(n); len(summary.Troubles) > 0 {
+		if summary := summarizeNode(n); len(summary.Problems) > 0 {
 			r.Nodes = append(r.Nodes, summary)
 		}
 		if n.Changes() {
@@ -148,36 +184,35 @@ func (s *session) status(ctx context.Context, sites siteFlag) (*statusReport, er
 
 func (r *statusReport) findings() []string {
 	findings := []string{}
-	add := func(holds bool, finding string) {
-		if holds {
+	add := func(applies bool, finding string) {
+		if applies {
 			findings = append(findings, finding)
 		}
 	}
-	add(r.Leader.State == leaderNone || r.Leader.State == leaderNever, "no coordinator leads")
+	add(r.Leader.State == leaderNone || r.Leader.State == leaderNoLease, "no coordinator leads")
 	add(r.Config.Error != "", "the config is refused")
-	var troubled, updating []string
+	var troubled, rolledBack, updating int
 	for _, site := range r.Sites {
-		if slices.ContainsFunc(site.Conditions, isFinding) {
-			troubled = append(troubled, site.Name)
-		} else if site.Outdated > 0 {
-			updating = append(updating, site.Name)
+		if meta.FindStatusCondition(site.faults, string(v1alpha1.ConditionRolloutFailed)) != nil {
+			rolledBack++
+		}
+		if len(site.faults) > 0 {
+			troubled++
+		} else if site.Outdated > 0 && !site.rollingOut {
+			updating++
 		}
 	}
-	add(len(troubled) > 0, plural(len(troubled), "Site")+" in trouble")
-	add(len(updating) > 0, plural(len(updating), "Site")+" updating")
+	add(rolledBack > 0, plural(rolledBack, "rollout")+" failed")
+	add(troubled > 0, plural(troubled, "Site")+" in trouble")
+	add(updating > 0, plural(updating, "Site")+" updating")
 	add(len(r.Nodes) > 0, plural(len(r.Nodes), "node")+" in trouble")
 	add(len(r.Pending) > 0, plural(len(r.Pending), "change")+" pending")
 	return findings
 }
 
-// isAbnormal reports whether Ready is not True, or any other condition of a Site is True.
-func isAbnormal(c metav1.Condition) bool {
+// reportsProblem knows the polarity of a Site's conditions: Ready should be True, and all others should not be.
+func reportsProblem(c metav1.Condition) bool {
 	return (c.Type == string(v1alpha1.ConditionReady)) != (c.Status == metav1.ConditionTrue)
-}
-
-// isFinding reports whether a condition makes the status unhealthy. An overlap does not, because with spec.priority it may be intended.
-func isFinding(c metav1.Condition) bool {
-	return isAbnormal(c) && c.Type != string(v1alpha1.ConditionOverlap)
 }
 
 func (r *statusReport) text(p *screen.Printer) {
@@ -199,6 +234,8 @@ func (r *statusReport) text(p *screen.Printer) {
 		p.Linef("Some labels were refused on %s. See kubectl mooring explain.", shortList(r.LabelWarnings))
 	}
 	switch {
+	case r.Healthy && !r.settled():
+		p.Linef("%s", screen.Good("Nothing is wrong on "+plural(r.NodeCount, "node")+". Still rolling out: "+shortList(r.RollingOut)+"."))
 	case r.Healthy:
 		p.Linef("%s", screen.Good("All is well on "+plural(r.NodeCount, "node")+"."))
 	case len(r.Findings) > 0:
@@ -214,7 +251,7 @@ func (r *statusReport) leaderText() screen.Text {
 		return screen.Good(r.Leader.Name)
 	case leaderNone:
 		return screen.Bad("none; see kubectl get pods -n " + r.Namespace)
-	case leaderNever:
+	case leaderNoLease:
 		return screen.Bad("none has led in " + r.Namespace + "; install Mooring, or name its namespace with -n")
 	}
 	return screen.Warning("unknown")
@@ -252,10 +289,21 @@ func (r *statusReport) printSites(p *screen.Printer) {
 	for _, site := range r.Sites {
 		for _, c := range site.Conditions {
 			// Unserved nodes are listed below, and the brake has a condition of its own.
-			if isAbnormal(c) && c.Reason != string(v1alpha1.ReasonNodesUnserved) && (c.Reason != string(v1alpha1.ReasonHeld) || c.Type != string(v1alpha1.ConditionReady)) {
-				p.Linef("  %s: %s: %s", site.Name, screen.Warning(c.Reason), c.Message)
+			if reportsProblem(c) && c.Reason != string(v1alpha1.ReasonNodesUnserved) && (c.Reason != string(v1alpha1.ReasonHeld) || c.Type != string(v1alpha1.ConditionReady)) {
+				p.Linef("  %s: %s: %s", site.Name, conditionTitle(c), c.Message)
 			}
 		}
+	}
+}
+
+func conditionTitle(c metav1.Condition) screen.Text {
+	switch title := c.Type + " (" + c.Reason + ")"; {
+	case c.Type == string(v1alpha1.ConditionReady):
+		return screen.Warning(c.Reason)
+	case c.Reason == string(v1alpha1.ReasonRestarting):
+		return screen.Plain(title)
+	default:
+		return screen.Warning(title)
 	}
 }
 
@@ -267,24 +315,27 @@ func (site siteSummary) state() screen.Text {
 		}
 	}
 	state = cmp.Or(state, "-")
+	if site.rollingOut && len(site.faults) == 0 {
+		state = string(v1alpha1.ConditionRollingOut)
+	}
 	if site.Outdated > 0 {
 		state += ", " + plural(site.Outdated, "node") + " to update"
 	}
 	if site.Paused {
 		state += ", paused"
 	}
-	if slices.ContainsFunc(site.Conditions, isFinding) {
+	if len(site.faults) > 0 {
 		return screen.Bad(state)
 	}
 	return screen.Good(state)
 }
 
-// printNodes groups the nodes by their worst trouble, so that a Site that is down still fits on one screen.
+// printNodes groups the nodes by their worst problem, so that a Site that is down still fits on one screen.
 func (r *statusReport) printNodes(p *screen.Printer) {
 	var titles []string
 	groups := map[string][]nodeSummary{}
 	for _, n := range r.Nodes {
-		title := n.Troubles[0].title()
+		title := n.Problems[0].title()
 		if groups[title] == nil {
 			titles = append(titles, title)
 		}
@@ -297,7 +348,7 @@ func (r *statusReport) printNodes(p *screen.Printer) {
 		}
 		p.Linef("")
 		p.Linef("%s on %s", screen.Bad(title), shortList(names))
-		example := groups[title][0].Troubles[0]
+		example := groups[title][0].Problems[0]
 		if len(names) > 1 {
 			example.Message = names[0] + ": " + example.Message
 		}

@@ -80,11 +80,6 @@ func (m *model) plan(skipTrials bool) round {
 		in.Current, in.Now = m.site(name), in.Now.Add(plan.SettleTime) // the brake's short wait is over
 		in.SkipTrial = skipTrials
 		p := r.snapshot.PlanSite(in)
-		for _, n := range in.Nodes {
-			if n.Disruption == plan.DisruptionMove {
-				p.Permissions[n.Node] = plan.PermissionGranted // as it will be once the first proxy has synced
-			}
-		}
 		m.tracker.Permit(r.snapshot, in, p.Permissions)
 		r.sites[name] = p
 	}
@@ -109,7 +104,7 @@ func (m *model) applySites(last round) (changed bool) {
 			// The next round acts on what this one has recorded, and ends any trial.
 			status := &m.site(name).Status
 			changed = changed || !equality.Semantic.DeepEqual(status.Removals, p.Status.Removals) ||
-				!last.skippedTrials && meta.IsStatusConditionTrue(p.Status.Conditions, string(v1alpha1.ConditionRollingOut))
+				!equality.Semantic.DeepEqual(status.Rollout.Move, p.Status.Rollout.Move) || !last.skippedTrials && awaitsTrial(p.Status)
 			*status = *p.Status
 		}
 		for _, pod := range p.DeletePullChecks {
@@ -132,6 +127,12 @@ func (m *model) applySites(last round) (changed bool) {
 		}
 	}
 	return changed
+}
+
+// awaitsTrial reports whether a template or a move between Sites is being tried, or waits for its turn.
+func awaitsTrial(status *v1alpha1.SiteStatus) bool {
+	return status.Rollout.Move != nil || meta.IsStatusConditionTrue(status.Conditions, string(v1alpha1.ConditionRollingOut)) ||
+		meta.IsStatusConditionTrue(status.Conditions, string(v1alpha1.ConditionNodesWaitingToMove))
 }
 
 func (m *model) applyNodes(last round) (changed bool) {

@@ -2,6 +2,7 @@ package simulate
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -18,7 +19,7 @@ import (
 )
 
 // describe runs the plan to its end, and fills in the result.
-func (s *simulation) describe(pods []*plan.Pod) {
+func (s *simulation) describe(ctx context.Context, pods []*plan.Pod) {
 	nodes := slices.SortedFunc(slices.Values(s.Nodes.List()), func(a, b *plan.Node) int { return cmp.Compare(a.Name, b.Name) })
 	m := newModel(s.input, nodes, pods, s.now)
 	first, last := m.run()
@@ -62,7 +63,10 @@ func (s *simulation) describe(pods []*plan.Pod) {
 			address := site.Status.APIServer
 			site.Status, site.Outcome = statusOf(first.sites[name]), statusOf(last.sites[name])
 			site.DaemonSet = compareDaemonSets(first.snapshot.DaemonSet(name), last.snapshot.DaemonSet(name), address, site.Outcome.APIServer)
+			site.DaemonSet.Trial = site.DaemonSet.Action != "" && needsTrial(first.sites[name], last.snapshot.DaemonSet(name))
+			s.addLeaderConditions(ctx, &site)
 		}
+		s.markRollout(&site)
 		s.result.Sites = append(s.result.Sites, site)
 	}
 }
@@ -126,6 +130,15 @@ func withoutRecords(status v1alpha1.SiteStatus) v1alpha1.SiteStatus {
 // dry-run update instead, which a user with read-only access cannot make.
 func needsUpdate(stored, want *appsv1.DaemonSet) bool {
 	return !equality.Semantic.DeepDerivative(plan.Converge(stored, want).Spec.Template, stored.Spec.Template)
+}
+
+// needsTrial reports whether the DaemonSet would end up with another template than the one that the Site's proxies have worked with.
+func needsTrial(now plan.SitePlan, end *plan.DaemonSet) bool {
+	if now.Status == nil || now.Status.Managed == 0 || end == nil {
+		return false
+	}
+	good := now.Status.Rollout.LastGood
+	return good != nil && good.Revision != plan.Revision(end.Stored)
 }
 
 func compareDaemonSets(before, after *plan.DaemonSet, addressBefore, addressAfter string) DaemonSet {

@@ -76,6 +76,8 @@ type Site struct {
 	Status, Outcome v1alpha1.SiteStatus
 	// Outdated counts the online nodes whose proxy is yet to be replaced.
 	Outdated int
+	// RollingOut is set while its proxies are being restarted and nothing holds that up.
+	RollingOut bool
 
 	// Action is what the Proposal does to the Site.
 	Action    Action
@@ -88,6 +90,8 @@ type Site struct {
 type DaemonSet struct {
 	Action  Action   `json:"action"`
 	Changes []Change `json:"changes,omitempty"`
+	// Trial is set if the change is tried on one node first, and rolled back if it fails.
+	Trial bool `json:"trial,omitempty"`
 }
 
 // Action is what happens to an object. Empty means nothing.
@@ -127,6 +131,8 @@ type Node struct {
 	// Unserved is set if it should have a proxy and none is seen working; Doubled, if two run.
 	Unserved, Doubled bool
 	ProviderFailure   string
+	// Restarting is set while a rollout restarts its proxy, so that it is expected to be Unserved.
+	Restarting bool
 
 	// Stored is what the Node says. A node that is in no Site has no stored reason.
 	Stored, Planned Placement

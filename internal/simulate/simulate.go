@@ -37,10 +37,10 @@ func Run(ctx context.Context, config *rest.Config, namespace string, proposal Pr
 	s.useConfig(proposal)
 	s.useSites(proposal)
 	pods := s.readPods(ctx)
+	s.describe(ctx, pods)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	s.describe(pods)
 	return &s.result, nil
 }
 

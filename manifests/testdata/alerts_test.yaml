@@ -118,6 +118,31 @@ tests:
               description: The Site factory has the condition ImageProblem, with the reason PullFailed.
               runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringsitedegraded
 
+  - name: a long rollout is no problem, and a failed one has an alert of its own
+    interval: 1m
+    input_series:
+      - {series: 'mooring_site_condition{site="big", type="RollingOut", reason="Restarting"}', values: 1x40}
+      - {series: 'mooring_site_condition{site="factory", type="RolloutFailed", reason="NotSynced"}', values: _x3 1x40}
+      - {series: 'mooring_site_condition{site="shop", type="RollingOut", reason="Stalled"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: MooringRolloutFailed, eval_time: 3m}
+      - alertname: MooringRolloutFailed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: factory, reason: NotSynced}
+            exp_annotations:
+              summary: A change to a Site's proxies was rolled back.
+              description: A change to the proxies of the Site factory failed with NotSynced, and is not in effect.
+              runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringrolloutfailed
+      - alertname: MooringSiteDegraded
+        eval_time: 39m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: shop, type: RollingOut, reason: Stalled}
+            exp_annotations:
+              summary: A Site reports a problem.
+              description: The Site shop has the condition RollingOut, with the reason Stalled.
+              runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringsitedegraded
+
   - name: once for all replicas
     interval: 1m
     input_series:

@@ -64,10 +64,11 @@ type run struct {
 	*resources
 	task probe.Task
 	// started holds the nodes that have a pod, by the pod's name.
-	started map[string]attempt
+	started map[string]probedNode
 }
 
-type attempt struct {
+// probedNode is a node whose probe pod has been created.
+type probedNode struct {
 	node  *simulate.Node
 	since time.Time
 }
@@ -89,7 +90,7 @@ func Run(ctx context.Context, client kubernetes.Interface, nodes []simulate.Node
 		return nil
 	}
 
-	r := &run{resources: newResources(client, opts), started: map[string]attempt{}}
+	r := &run{resources: newResources(client, opts), started: map[string]probedNode{}}
 	defer func() { err = errors.Join(err, r.remove(ctx)) }()
 	if r.task, err = r.create(ctx); err != nil {
 		return err
@@ -100,7 +101,7 @@ func Run(ctx context.Context, client kubernetes.Interface, nodes []simulate.Node
 			if err != nil {
 				return err
 			}
-			r.started[pod] = attempt{waiting[0], time.Now()}
+			r.started[pod] = probedNode{waiting[0], time.Now()}
 		}
 		select {
 		case <-ctx.Done():

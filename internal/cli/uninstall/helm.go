@@ -37,7 +37,7 @@ func (v *inventory) addHelmRecords(ctx context.Context) {
 			if chartOf(record.Data["release"]) == chartName {
 				v.remove = slices.Insert(v.remove, 0, objectOf(secrets, &record))
 			} else {
-				v.addKept(secrets, &record, "this Helm release is of another chart: take Mooring out of that, or an upgrade brings it back")
+				v.addToKeep(secrets, &record, "this Helm release is of another chart: take Mooring out of that, or an upgrade brings it back")
 			}
 		}
 	}

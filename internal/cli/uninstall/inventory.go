@@ -99,7 +99,8 @@ type inventory struct {
 	errs         []error
 }
 
-func (u *Uninstaller) takeInventory(ctx context.Context, joinedNodes int) (remove, keep []Object, err error) {
+// listObjects finds what to delete and what to keep. joinedNodes counts the Nodes that joined through kubectl mooring bootstrap.
+func (u *Uninstaller) listObjects(ctx context.Context, joinedNodes int) (remove, keep []Object, err error) {
 	if err := u.checkNamespace(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -109,18 +110,18 @@ func (u *Uninstaller) takeInventory(ctx context.Context, joinedNodes int) (remov
 	}
 	for _, k := range labelledKinds {
 		for _, selector := range selectors {
-			v.addLabelled(ctx, k, selector, joinedNodes)
+			v.addByLabel(ctx, k, selector, joinedNodes)
 		}
 	}
-	v.addNamed(ctx, configMaps, api.ConfigName)
-	v.addNamed(ctx, leases, api.LeaseName)
+	v.addByName(ctx, configMaps, api.ConfigName)
+	v.addByName(ctx, leases, api.LeaseName)
 	for _, lease := range v.list(ctx, leases, metav1.NamespaceSystem, api.LabelManagedBy+"="+api.ManagedByCoordinator) {
 		v.add(leases, &lease)
 	}
 	for _, site := range v.list(ctx, sites, "", "") {
 		v.add(sites, &site)
 	}
-	v.addNamed(ctx, crds, v1alpha1.SiteResource.GroupResource().String())
+	v.addByName(ctx, crds, v1alpha1.SiteResource.GroupResource().String())
 	v.addHelmRecords(ctx)
 	v.addNamespace(ctx)
 	return v.remove, v.keep, errors.Join(v.errs...)
@@ -154,6 +155,7 @@ func (v *inventory) addError(err error) {
 	}
 }
 
+// scope returns the namespace in which to look for a kind.
 func (v *inventory) scope(k kind) string {
 	if k.clusterWide {
 		return metav1.NamespaceAll
@@ -161,6 +163,7 @@ func (v *inventory) scope(k kind) string {
 	return v.namespace
 }
 
+// add puts an object on the list to delete, and notes its Helm release.
 func (v *inventory) add(k kind, m metav1.Object) {
 	if o := objectOf(k, m); !slices.Contains(v.remove, o) {
 		v.remove = append(v.remove, o)
@@ -170,27 +173,27 @@ func (v *inventory) add(k kind, m metav1.Object) {
 	}
 }
 
-func (v *inventory) addKept(k kind, m metav1.Object, why string) {
+func (v *inventory) addToKeep(k kind, m metav1.Object, why string) {
 	o := objectOf(k, m)
 	if o.Why = why; !slices.Contains(v.keep, o) {
 		v.keep = append(v.keep, o)
 	}
 }
 
-func (v *inventory) addLabelled(ctx context.Context, k kind, selector string, joinedNodes int) {
+func (v *inventory) addByLabel(ctx context.Context, k kind, selector string, joinedNodes int) {
 	for _, item := range v.list(ctx, k, v.scope(k), selector) {
 		switch {
 		case !strings.HasPrefix(item.Name, "mooring"), selector == manifestSelector && !manifestNames.Has(item.Name):
-			v.addKept(k, &item, "it has Mooring's label, but not one of its names")
+			v.addToKeep(k, &item, "it has Mooring's label, but not one of its names")
 		case k == clusterRoleBindings && item.Name == api.RotationBinding && joinedNodes > 0:
-			v.addKept(k, &item, "the nodes that joined through bootstrap need it to renew their certificates")
+			v.addToKeep(k, &item, "the nodes that joined through bootstrap need it to renew their certificates")
 		default:
 			v.add(k, &item)
 		}
 	}
 }
 
-func (v *inventory) addNamed(ctx context.Context, k kind, name string) {
+func (v *inventory) addByName(ctx context.Context, k kind, name string) {
 	if m, err := v.metadata.Resource(k.resource).Namespace(v.scope(k)).Get(ctx, name, metav1.GetOptions{}); err != nil {
 		v.addError(err)
 	} else {
@@ -206,9 +209,9 @@ func (v *inventory) addNamespace(ctx context.Context) {
 		return
 	}
 	if namespace.Labels[api.LabelAppName] != "mooring" || strings.HasPrefix(v.namespace, "kube-") || v.namespace == metav1.NamespaceDefault {
-		v.addKept(namespaces, namespace, "Mooring did not make it")
+		v.addToKeep(namespaces, namespace, "Mooring did not make it")
 	} else if why := v.whyKeepNamespace(ctx, v.remove); why != "" {
-		v.addKept(namespaces, namespace, why)
+		v.addToKeep(namespaces, namespace, why)
 	} else {
 		v.add(namespaces, namespace)
 	}

@@ -25,20 +25,20 @@ func needsCleaning(n *simulate.Node) bool {
 	return len(n.Marks.Labels)+len(n.Marks.Annotations) > 0 || n.Marks.Condition || n.Gated
 }
 
-// hasRules reports whether the agent sees the managed proxy, or the rules that it left behind.
-func hasRules(n *simulate.Node) bool {
+// hasManagedRules reports whether the agent sees the managed proxy, or the rules that it left behind.
+func hasManagedRules(n *simulate.Node) bool {
 	f := n.CurrentFacts
 	_, ours := f.Ours(facts.Live, facts.Starting, facts.Stale)
 	return ours || f != nil && len(f.ManagedDataplanes) > 0
 }
 
-// canClear reports whether the node has a working agent, which can remove the managed proxy's rules.
-func canClear(n *simulate.Node) bool {
+// agentCanClearRules reports whether the node has a working agent, which can remove the managed proxy's rules.
+func agentCanClearRules(n *simulate.Node) bool {
 	return n.AgentRuns && !n.Offline && n.CurrentFacts != nil && n.CurrentFacts.Proxies != nil
 }
 
-// eachNode returns an action that lists the Nodes again, and calls write for each.
-func (u *Uninstaller) eachNode(write func(context.Context, *simulate.Node) error) func(context.Context) error {
+// forEachNode returns an action that lists the Nodes again, and calls write for each.
+func (u *Uninstaller) forEachNode(write func(context.Context, *simulate.Node) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		nodes, err := u.nodes(ctx)
 		if err != nil {
@@ -53,17 +53,17 @@ func (u *Uninstaller) eachNode(write func(context.Context, *simulate.Node) error
 	}
 }
 
-// stopProxy removes the gate taint and the managed label. Without the label, the proxy stops and the agent clears its rules.
+// stopProxy removes the taint api.TaintServicesNotReady and the managed label. Without the label, the proxy stops and the agent clears its rules.
 func (u *Uninstaller) stopProxy(ctx context.Context, n *simulate.Node) error {
-	if err := u.liftGate(ctx, n); err != nil || !n.Stored.Managed {
+	if err := u.removeTaint(ctx, n); err != nil || !n.Stored.Managed {
 		return err
 	}
 	return u.removeKeys(ctx, n, plan.Marks{Labels: []string{api.LabelKubeProxy}})
 }
 
-// clean removes everything that Mooring has written to the Node.
-func (u *Uninstaller) clean(ctx context.Context, n *simulate.Node) error {
-	if err := u.liftGate(ctx, n); err != nil {
+// cleanNode removes everything that Mooring has written to the Node.
+func (u *Uninstaller) cleanNode(ctx context.Context, n *simulate.Node) error {
+	if err := u.removeTaint(ctx, n); err != nil {
 		return err
 	}
 	if n.Marks.Condition {
@@ -75,7 +75,7 @@ func (u *Uninstaller) clean(ctx context.Context, n *simulate.Node) error {
 	return u.removeKeys(ctx, n, n.Marks)
 }
 
-func (u *Uninstaller) liftGate(ctx context.Context, n *simulate.Node) error {
+func (u *Uninstaller) removeTaint(ctx context.Context, n *simulate.Node) error {
 	if !n.Gated {
 		return nil
 	}

@@ -62,7 +62,9 @@ type Plan struct {
 // NodePlan is what is removed from one Node.
 type NodePlan struct {
 	Name string `json:"name"`
+	// Marks are the labels, annotations and condition that Mooring has written.
 	plan.Marks
+	// Gate is set if the Node has the taint api.TaintServicesNotReady.
 	Gate bool `json:"gate,omitempty"`
 }
 
@@ -89,11 +91,11 @@ func (u *Uninstaller) Plan(ctx context.Context) (*Plan, error) {
 		if n.Offline {
 			p.Offline = append(p.Offline, n.Name)
 		}
-		if (n.Stored.Managed || hasRules(&n)) && (!canClear(&n) || u.LeaveRules) {
+		if (n.Stored.Managed || hasManagedRules(&n)) && (!agentCanClearRules(&n) || u.LeaveRules) {
 			p.Uncleared = append(p.Uncleared, n.Name)
 		}
 	}
-	remove, keep, err := u.takeInventory(ctx, joinedNodes)
+	remove, keep, err := u.listObjects(ctx, joinedNodes)
 	if err != nil {
 		return nil, err
 	}
@@ -159,10 +161,10 @@ func (u *Uninstaller) Apply(ctx context.Context, p *Plan) error {
 	named := func(k kind, prefix string) func(Object) bool {
 		return func(o Object) bool { return o.Kind == k.name && strings.HasPrefix(o.Name, prefix) }
 	}
-	podsGone := func(app string) func(context.Context) error {
+	awaitPodsGone := func(app string) func(context.Context) error {
 		return func(ctx context.Context) error { return u.awaitPods(ctx, app) }
 	}
-	rulesGone := func(ctx context.Context) (err error) {
+	awaitRulesGone := func(ctx context.Context) (err error) {
 		p.Uncleared, err = u.awaitRules(ctx, p.Uncleared)
 		return err
 	}
@@ -173,18 +175,18 @@ func (u *Uninstaller) Apply(ctx context.Context, p *Plan) error {
 		actions actions
 	}{
 		// The coordinator stops first, or it would recreate what the later steps remove.
-		{"Stopping the coordinator", actions{remove(named(deployments, api.CoordinatorName)), podsGone(api.CoordinatorName), u.awaitNoLeader}},
+		{"Stopping the coordinator", actions{remove(named(deployments, api.CoordinatorName)), awaitPodsGone(api.CoordinatorName), u.awaitNoLeader}},
 		// Once no Node has the managed label, the admission policy api.GuardName no longer refuses any deletion.
 		{"Lifting the gates, and stopping the managed proxies", actions{
-			u.eachNode(u.stopProxy), remove(named(daemonSets, api.KubeProxyName)), podsGone(api.KubeProxyName),
+			u.forEachNode(u.stopProxy), remove(named(daemonSets, api.KubeProxyName)), awaitPodsGone(api.KubeProxyName),
 		}},
-		{"Waiting for the agents to clear the proxies' rules", actions{rulesGone}},
+		{"Waiting for the agents to clear the proxies' rules", actions{awaitRulesGone}},
 		// The agents stop before the Nodes are cleaned, or they would write the facts annotation again.
-		{"Stopping the agents", actions{remove(named(daemonSets, api.AgentName)), podsGone(api.AgentName)}},
+		{"Stopping the agents", actions{remove(named(daemonSets, api.AgentName)), awaitPodsGone(api.AgentName)}},
 		// The Nodes are cleaned before the config is deleted, because it says which roles are protected.
-		{"Cleaning the Nodes", actions{u.eachNode(u.clean)}},
+		{"Cleaning the Nodes", actions{u.forEachNode(u.cleanNode)}},
 		{"Deleting the objects", actions{
-			remove(func(o Object) bool { return !isNamespace(o) }), podsGone(""), u.deleteEvents,
+			remove(func(o Object) bool { return !isNamespace(o) }), awaitPodsGone(""), u.deleteEvents,
 			func(ctx context.Context) error { return u.deleteNamespace(ctx, p) },
 			func(ctx context.Context) error { return u.awaitGone(ctx, p.Remove) },
 		}},

@@ -106,9 +106,9 @@ func (u *Uninstaller) awaitRules(ctx context.Context, expected []string) (unclea
 		uncleared = []string{}
 		for _, n := range nodes {
 			switch {
-			case hasRules(&n) && canClear(&n) && !u.LeaveRules:
+			case hasManagedRules(&n) && agentCanClearRules(&n) && !u.LeaveRules:
 				left = append(left, n.Name)
-			case hasRules(&n), !canClear(&n) && slices.Contains(expected, n.Name):
+			case hasManagedRules(&n), !agentCanClearRules(&n) && slices.Contains(expected, n.Name):
 				uncleared = append(uncleared, n.Name)
 			}
 		}

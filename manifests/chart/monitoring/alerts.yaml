@@ -48,6 +48,15 @@ groups:
           description: "{{ $value }} node(s) of the Site {{ $labels.site }} would lose their only proxy."
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringbrakeengaged
 
+      - alert: MooringRolloutFailed
+        expr: max by (site, reason) (mooring_site_condition{type="RolloutFailed"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A change to a Site's proxies was rolled back.
+          description: A change to the proxies of the Site {{ $labels.site }} failed with {{ $labels.reason }}, and is not in effect.
+          runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringrolloutfailed
+
       - alert: MooringSiteNotReady
         expr: max by (site, reason) (mooring_site_condition{type="Ready", reason!~"NoNodes|Disabled|NodesUnserved|Held"}) == 0
         for: 15m
@@ -58,7 +67,7 @@ groups:
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringsitenotready
 
       - alert: MooringSiteDegraded
-        expr: max by (site, type, reason) (mooring_site_condition{type!~"Ready|BrakeEngaged|Overlap"}) == 1
+        expr: max by (site, type, reason) (mooring_site_condition{type!~"Ready|BrakeEngaged|RolloutFailed|Overlap", reason!="Restarting"}) == 1
         for: 30m
         labels: {severity: warning}
         annotations:

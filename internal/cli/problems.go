@@ -42,23 +42,23 @@ func (a advice) print(p *screen.Printer, indent string) {
 	}
 }
 
-// troubleKind classifies a node's problems.
-type troubleKind string
+// problemKind classifies a node's problems.
+type problemKind string
 
 const (
-	troubleOffline     troubleKind = "Offline"
-	troubleUnreachable troubleKind = "Unreachable"
-	troubleUnchecked   troubleKind = "Unchecked"
-	troubleUnserved    troubleKind = "Unserved"
-	troubleTwoProxies  troubleKind = "TwoProxies"
-	troubleProvider    troubleKind = "ProviderProxyFailing"
-	troubleHeld        troubleKind = "Held"
-	troubleGated       troubleKind = "Gated"
+	problemOffline       problemKind = "Offline"
+	problemUnreachable   problemKind = "Unreachable"
+	problemUnchecked     problemKind = "Unchecked"
+	problemUnserved      problemKind = "Unserved"
+	problemTwoProxies    problemKind = "TwoProxies"
+	problemProviderProxy problemKind = "ProviderProxyFailing"
+	problemHeld          problemKind = "Held"
+	problemGated         problemKind = "Gated"
 )
 
-// trouble is one thing that is wrong with a node.
-type trouble struct {
-	Kind    troubleKind `json:"kind"`
+// nodeProblem is one thing that is wrong with a node.
+type nodeProblem struct {
+	Kind    problemKind `json:"kind"`
 	Cause   api.Cause   `json:"cause,omitempty"`
 	Reason  api.Reason  `json:"reason,omitempty"`
 	Message string      `json:"message"`
@@ -66,33 +66,33 @@ type trouble struct {
 }
 
 // title returns the most specific name for the problem, by which status groups the nodes.
-func (t trouble) title() string {
-	if t.Reason != "" && t.Kind == troubleUnserved {
+func (t nodeProblem) title() string {
+	if t.Reason != "" && t.Kind == problemUnserved {
 		return string(t.Kind) + " (" + string(t.Reason) + ")"
 	}
 	return cmp.Or(string(t.Cause), string(t.Kind))
 }
 
-// troublesOf returns what is wrong with a node, the worst first.
-func troublesOf(n *simulate.Node) []trouble {
-	troubles := []trouble{}
+// nodeProblems returns what is wrong with a node, the worst first.
+func nodeProblems(n *simulate.Node) []nodeProblem {
+	problems := []nodeProblem{}
 	site, reason := cmp.Or(n.Stored.Site, n.Planned.Site), n.Planned.Reason
-	add := func(t trouble) {
+	add := func(t nodeProblem) {
 		t.Remedy = strings.NewReplacer("explain NODE", "explain "+n.Name, "approve SITE", "approve "+site).Replace(t.Remedy)
-		troubles = append(troubles, t)
+		problems = append(problems, t)
 	}
 	switch reach := n.Reach; {
 	case n.Offline && (site != "" || reach.Status != ""):
-		add(trouble{Kind: troubleOffline, Message: "The kubelet has stopped reporting.", advice: causeAdvice(api.CauseAgentNotRunning)})
+		add(nodeProblem{Kind: problemOffline, Message: "The kubelet has stopped reporting.", advice: causeAdvice(api.CauseAgentNotRunning)})
 	case reach.Status == metav1.ConditionFalse:
-		add(trouble{Kind: troubleUnreachable, Cause: reach.Cause, Message: reach.Message, advice: causeAdvice(reach.Cause)})
+		add(nodeProblem{Kind: problemUnreachable, Cause: reach.Cause, Message: reach.Message, advice: causeAdvice(reach.Cause)})
 	case reach.Status == metav1.ConditionUnknown:
-		add(trouble{Kind: troubleUnchecked, Cause: reach.Cause, Message: reach.Message, advice: causeAdvice(reach.Cause)})
+		add(nodeProblem{Kind: problemUnchecked, Cause: reach.Cause, Message: reach.Message, advice: causeAdvice(reach.Cause)})
 	}
 	if n.ProviderFailure != "" {
-		add(trouble{Kind: troubleProvider, Reason: reason, Message: "Pod " + n.ProviderFailure + ".", advice: reasonAdvice(reason)})
-	} else if n.Unserved {
-		t := trouble{Kind: troubleUnserved, Reason: reason, Message: "No proxy is seen working.", advice: reasonAdvice(reason)}
+		add(nodeProblem{Kind: problemProviderProxy, Reason: reason, Message: "Pod " + n.ProviderFailure + ".", advice: reasonAdvice(reason)})
+	} else if n.Unserved && !n.Restarting {
+		t := nodeProblem{Kind: problemUnserved, Reason: reason, Message: "No proxy is seen working.", advice: reasonAdvice(reason)}
 		if n.Planned.Managed {
 			t.Message, t.Remedy = "The managed proxy is not seen working.", "If that lasts, see what its pod says: kubectl mooring explain NODE."
 		} else if n.Evidence != "" {
@@ -101,15 +101,15 @@ func troublesOf(n *simulate.Node) []trouble {
 		add(t)
 	}
 	if n.Doubled {
-		add(trouble{Kind: troubleTwoProxies, Message: "More than one proxy runs: " + runningProxies(n.CurrentFacts.Proxies) + ".",
+		add(nodeProblem{Kind: problemTwoProxies, Message: "More than one proxy runs: " + runningProxies(n.CurrentFacts.Proxies) + ".",
 			advice: advice{Remedy: "Unless one is taking over from the other, stop all but one."}})
 	}
 	if reason == api.ReasonHeld {
-		add(trouble{Kind: troubleHeld, Reason: reason, Message: "Only the brake keeps its proxy.", advice: reasonAdvice(reason)})
+		add(nodeProblem{Kind: problemHeld, Reason: reason, Message: "Only the brake keeps its proxy.", advice: reasonAdvice(reason)})
 	}
-	if n.Gated && len(troubles) == 0 {
-		add(trouble{Kind: troubleGated, Message: "The taint " + api.TaintServicesNotReady + " keeps workloads off it.",
+	if n.Gated && len(problems) == 0 {
+		add(nodeProblem{Kind: problemGated, Message: "The taint " + api.TaintServicesNotReady + " keeps workloads off it.",
 			advice: advice{Remedy: "The coordinator lifts it once the agent reports a working proxy and ClusterIP."}})
 	}
-	return troubles
+	return problems
 }
