@@ -226,9 +226,14 @@ func (t *Timers) Record(node *Node, p *NodePlan, result WriteResult, now time.Ti
 	}
 	if result.Write == WritePatch && result.Refusal == "" {
 		b.batch *= 2
-		// If the watch has outrun the reply, the setback of a retry is gone already.
+		// If the watch has outrun the reply, a plan has seen the new labels without knowing
+		// that they are ours. It may then have found the ownership record in order, and dropped its setback.
+		planned := p.Timers.setbacks.clone()
+		if s := planned.of(fieldOwnership); s != nil && b.of(fieldOwnership) == nil {
+			b.fields = append(b.fields, *s)
+		}
 		if sent.isRetry || len(b.fields) > 0 {
-			b.owned = ownedAfter(newDraft(node, b.owned), sent.changes, result.Node)
+			b.owned = ownedAfter(newDraft(node, planned.owned), sent.changes, result.Node)
 		}
 	}
 	t.setbacks = b.orNil()

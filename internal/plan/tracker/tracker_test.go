@@ -163,6 +163,26 @@ func TestARetriedRoleIsOwnedWhetherTheReplyOrTheWatchComesFirst(t *testing.T) {
 	}
 }
 
+func TestARefusedOwnershipRecordKeepsItsBackOffWhenTheWatchComesFirst(t *testing.T) {
+	f := newFixture()
+	f.Start(f)
+	f.SetNode(nil, newNode("n", "n", "1", nil))
+	var events []plan.Event
+	node, p := f.Plan("n")
+	for ; p.Needs(plan.WritePatch); node, p = f.Plan("n") {
+		result := plan.WriteResult{Refusal: "denied"}
+		if p.Patch.Annotations[api.AnnotationOwnedLabels] == nil {
+			result = plan.WriteResult{Node: node.Patched(p.Patch)}
+			result.Node.ResourceVersion += "+"
+			f.SetNode(node, result.Node)
+		}
+		events = append(events, f.Wrote(node, &p, result)...)
+	}
+	if len(events) != 1 || p.Owned[role] == "" {
+		t.Errorf("the plan owns %v, and the Events are %v", p.Owned, events)
+	}
+}
+
 func TestAPermissionIsForOneSnapshot(t *testing.T) {
 	f := newFixture()
 	f.Start(f)
