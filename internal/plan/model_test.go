@@ -44,7 +44,6 @@ type approval struct {
 func TestModel(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*histories; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			t.Parallel()
 			m := newModel(t, seed)
 			for range stepsPerHistory {
 				m.step()
@@ -139,8 +138,15 @@ func (m *model) editProviderDaemonSet() {
 func (m *model) deleteOurDaemonSet() {
 	site := m.anySite()
 	m.note("the DaemonSet of Site %s is deleted", site)
+	m.settle()
 	m.referee.excuseSite(site)
 	m.deleteDaemonSet(site)
+	m.settle()
+	if stored, ds := m.findSite(site), m.daemonSet(site); stored != nil && ds != nil && m.managedIn(site) > 0 && len(m.WriteErrors) == 0 {
+		if good := stored.Status.Rollout.LastGood; good != nil && plan.Revision(ds) != good.Revision {
+			m.t.Fatalf("promise 1: the DaemonSet of Site %s returned with a template that has not worked", site)
+		}
+	}
 }
 
 func (m *model) relabel() {
