@@ -48,7 +48,7 @@ func (u *Uninstaller) awaitPods(ctx context.Context, app string) error {
 		if err != nil {
 			return nil, err
 		}
-		ours := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return !isOurs(&pod) })
+		ours := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return !hasMooringPodLabel(&pod) })
 		if len(ours) == 0 {
 			return nil, nil
 		}
@@ -106,9 +106,9 @@ func (u *Uninstaller) awaitRules(ctx context.Context, expected []string) (unclea
 		uncleared = []string{}
 		for _, n := range nodes {
 			switch {
-			case hasRules(&n) && canClear(&n) && !u.LeaveRules:
+			case hasManagedRules(&n) && agentCanClearRules(&n) && !u.LeaveRules:
 				left = append(left, n.Name)
-			case hasRules(&n), !canClear(&n) && slices.Contains(expected, n.Name):
+			case hasManagedRules(&n), !agentCanClearRules(&n) && slices.Contains(expected, n.Name):
 				uncleared = append(uncleared, n.Name)
 			}
 		}
