@@ -61,7 +61,7 @@ var causeRemedies = map[Cause]string{
 	CauseNoEndpoints:              "The node is not at fault: give the Service a ready endpoint.",
 	CauseEndpointsUnreachable:     "Open the path from this node to the endpoints named, in the CNI, the VPN or the network between them.",
 	CauseSomeEndpointsUnreachable: "Fix the network path to the endpoints named, or the endpoints themselves.",
-	CauseLocalFirewall:            "Accept the pod and Service ranges ahead of the rule named" + fromDebugPod,
+	CauseLocalFirewall:            "Accept the pod and Service ranges, or the tunnel's port, ahead of the rule named" + fromDebugPod,
 	CauseWrongServer:              "Something else answers on this address: remove the NAT rule or the local network that overlaps the Service range" + fromDebugPod,
 	CauseProxyStalled:             "The proxy misses every change: correct the API address that it dials (for the managed one, the Site's spec.apiServer), or delete its pod.",
 	CauseRulesMissing:             "Mooring restarts its own proxy; delete the pod of any other. Then stop whatever flushes the node's rules.",

@@ -39,8 +39,8 @@ type Result struct {
 	Hits []Hit
 	// Counters holds the packet count of each rule that may match, and has a counter.
 	Counters map[RuleID]uint64
-	// Mark holds the bits of the packet's mark that are known to be set when it is routed.
-	Mark uint32
+	// RoutingMark holds the bits of the packet's mark that are known to be set when it is routed.
+	RoutingMark uint32
 	// Err says which rules could not be read. The hits among the others stand.
 	Err error
 }
@@ -151,7 +151,7 @@ func (r *Reader) Walk(p Packet, known map[RuleID]Truth) Result {
 			}
 		}
 		if i == 0 {
-			w.Result.Mark = w.packet.value &^ w.packet.unknown
+			w.RoutingMark = w.packet.value &^ w.packet.unknown
 		}
 	}
 	return w.Result

@@ -22,9 +22,13 @@ var causeOf = map[netfilter.Effect]api.Cause{
 	netfilter.Redirects: api.CauseForeignNAT, netfilter.SetsSource: api.CauseForeignNAT, netfilter.SkipsNAT: api.CauseForeignNAT,
 }
 
-// blameRule returns the first rule that has a wanted effect on the packet. Either the packet is certain to match
-// it, and its counter, if any, moves while the flow is repeated; or it may match, and its counter follows a burst.
 func (x *inquiry) blameRule(ctx context.Context, p netfilter.Packet, wanted func(netfilter.Hit) bool) Finding {
+	return x.blameRuleFor(ctx, p, string(p.Step), wanted)
+}
+
+// blameRuleFor returns the first rule that has a wanted effect on the packet. Either the packet is certain to match
+// it, and its counter, if any, moves while the flow is repeated; or it may match, and its counter follows a burst.
+func (x *inquiry) blameRuleFor(ctx context.Context, p netfilter.Packet, packetName string, wanted func(netfilter.Hit) bool) Finding {
 	walk := func(known map[netfilter.RuleID]netfilter.Truth) netfilter.Result {
 		result := x.rules.Walk(p, known)
 		result.Hits = slices.DeleteFunc(result.Hits, func(h netfilter.Hit) bool { return !wanted(h) })
@@ -32,8 +36,8 @@ func (x *inquiry) blameRule(ctx context.Context, p netfilter.Packet, wanted func
 		return result
 	}
 	before := walk(nil)
-	if p.Step == netfilter.Request {
-		x.mark = before.Mark
+	if p.Step == netfilter.Request && p.Connection == x.Connection {
+		x.mark = before.RoutingMark
 	}
 	if len(before.Hits) == 0 {
 		return Finding{}
@@ -42,25 +46,17 @@ func (x *inquiry) blameRule(ctx context.Context, p netfilter.Packet, wanted func
 	if first := before.Hits[0]; !first.Certain {
 		known = countsFlow(ctx, x, func() map[netfilter.RuleID]uint64 { return walk(nil).Counters })
 	} else if _, counted := before.Counters[first.RuleID]; counted {
-		_, _ = x.repeat(ctx, x.samples(), x.patience(p.Step)) // if this fails, no counter moves
+		_, _ = x.repeat(ctx, x.samples(), answerTime) // if this fails, no counter moves
 	}
 	after := walk(known)
 	for _, hit := range after.Hits {
 		count, counted := after.Counters[hit.RuleID]
 		if known[hit.RuleID] == netfilter.Yes || hit.Certain && (!counted || count != before.Counters[hit.RuleID]) {
-			return found(causeOf[hit.Effect], "%s %s %s", hit.Describe(ctx), hit.Effect, p.Step)
+			return found(causeOf[hit.Effect], "%s %s %s", hit.Describe(ctx), hit.Effect, packetName)
 		}
 		x.undecided = x.undecided || !hit.Certain
 	}
 	return Finding{}
-}
-
-// patience is how long it takes for a packet to meet the rules.
-func (x *inquiry) patience(step netfilter.Step) time.Duration {
-	if step == netfilter.Request {
-		return window
-	}
-	return answerTime
 }
 
 // countsFlow says of each counter whether it counts the flow's packets. One that other traffic keeps busy may.

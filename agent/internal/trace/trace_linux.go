@@ -216,7 +216,7 @@ func (x *inquiry) translation(ctx context.Context) Finding {
 }
 
 func (x *inquiry) routeToEndpoint() Finding {
-	if x.Pod.IsValid() && !x.client.local {
+	if !x.client.local && x.client.err == nil {
 		// Routing rules may treat the pod's packets differently. This lookup also fails if forwarding is off.
 		r := lookUpRoute(x.server.to, netlink.RouteGetOptions{IifIndex: x.client.link.Attrs().Index, SrcAddr: x.Pod.AsSlice(), Mark: x.mark})
 		if r.err == nil || r.discarded() && x.forwardingOff(x.client).Cause == "" {
@@ -295,6 +295,7 @@ func (x *inquiry) explainSilence(ctx context.Context) Finding {
 		func() Finding {
 			return x.blameRule(ctx, x.packet(netfilter.Reply), func(h netfilter.Hit) bool { return h.BeforeConntrack && x.stops(h) })
 		},
+		func() Finding { return x.tunnel(ctx) },
 		x.detour,
 		func() Finding { return x.source(ctx) },
 	)
@@ -365,7 +366,7 @@ func (x *inquiry) explainReply(ctx context.Context) Finding {
 // explainFollowUp is for a connection that opens, and fails later.
 func (x *inquiry) explainFollowUp(ctx context.Context) Finding {
 	// A full table takes some connections, whenever the kernel can evict another.
-	if full := x.conntrackFull(); full.Cause != "" || x.Datagram != nil || x.entry == nil {
+	if full := x.conntrackFull(); full.Cause != "" || x.Datagram != nil || x.entry == nil || x.client.err != nil {
 		return full
 	}
 	return x.blameRule(ctx, x.packet(netfilter.FollowUp), blocks)
@@ -394,7 +395,9 @@ func (x *inquiry) observations() Finding {
 		seen = "the request is delivered, and no reply comes"
 	default:
 		seen = "the request leaves by " + x.server.name() + ", and no reply comes"
-		if x.server.isPolicy() {
+		if vxlan, ok := x.server.link.(*netlink.Vxlan); ok {
+			seen = fmt.Sprintf("the request leaves by %s, a tunnel to UDP port %d, and no reply comes", vxlan.Name, vxlan.Port)
+		} else if x.server.isPolicy() {
 			seen = "the request takes the policy route " + x.server.String() + ", and no reply comes"
 		}
 	}

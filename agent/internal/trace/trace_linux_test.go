@@ -42,6 +42,13 @@ const (
 	}'`
 	silence = "nsenter --net=$FAR iptables-nft -A INPUT -p tcp -j DROP\n"
 	uplink  = "ip link add uplink up type veth peer name modem; ip link set modem up; ip address add 192.168.1.15/24 dev uplink\n"
+	// vxlan sends the endpoints' traffic through an overlay, as flannel does.
+	vxlan = `ip link add flannel.1 address 02:00:00:00:00:01 up type vxlan id 1 dstport 8472 nolearning; ip route add 10.244.9.0/24 via 10.244.9.0 dev flannel.1 onlink
+		ip neighbour add 10.244.9.0 lladdr 02:00:00:00:00:02 dev flannel.1; bridge fdb add 02:00:00:00:00:02 dev flannel.1 dst 10.0.0.2
+		ip address add 10.244.1.0/32 dev flannel.1
+		nsenter --net=$FAR sh -ec 'ip link add flannel.1 address 02:00:00:00:00:02 up type vxlan id 1 dstport 8472 remote 10.0.0.1
+			ip route add 10.244.1.0/24 via 10.244.1.0 dev flannel.1 onlink; ip neighbour add 10.244.1.0 lladdr 02:00:00:00:00:01 dev flannel.1'
+	`
 	// unsure matches no packet, in a way that cannot be evaluated.
 	unsure = "-m length --length 1:2"
 )
@@ -78,6 +85,9 @@ func TestFirewalls(t *testing.T) {
 			flow: "routed remote", script: "nft 'insert rule ip filter FORWARD ct state new ip daddr { 10.244.9.2, 10.244.9.9 } drop'",
 			detail: "`ct state new ip daddr { ... } drop` \\(handle \\d+\\) in chain FORWARD of table ip filter",
 		},
+
+		"a tunnel's port":    {flow: "routed remote", script: vxlan + ufw, detail: `policy DROP of chain INPUT.* drops the tunnel flannel.1's packets to UDP port 8472 of this node$`},
+		"a tunnel's way out": {flow: "host remote", script: vxlan + native("output priority 0", "udp dport 8472 drop"), detail: `th dport 8472 drop.* of the other node$`},
 
 		"firewalld":          {flow: "routed remote", script: firewalld, detail: "^the rule `reject` \\(handle \\d+\\) in chain public of table inet firewalld \\(nftables\\) rejects the request$"},
 		"firewalld for IPv6": {flow: "routed remote6", script: firewalld, detail: `chain public`},
@@ -164,14 +174,16 @@ func TestNoCauseWithoutEvidence(t *testing.T) {
 			flow: "routed remote", busy: "bridged remote", detail: `^conntrack has no record`,
 			script: "$IPT -A FORWARD -m u32 --u32 12=0x0af40202 -j DROP; nft 'table netdev t { chain c { type filter hook ingress device veth1 priority 0; tcp dport 80 drop; }; }'",
 		},
-		"an opaque native rule":    {flow: "routed remote", script: native("forward priority 0", "meta length > 1 drop"), detail: `some netfilter rules could not be evaluated`},
-		"pods are not masqueraded": {flow: "routed remote pods", script: "nsenter --net=$FAR ip route add blackhole 10.244.1.0/24", detail: `NetworkPolicy`},
-		"a dead neighbour":         {flow: "host neighbour", script: "nsenter --net=$NEIGHBOUR ip address flush eth0; ip neighbour flush dev cni0", detail: `^the request leaves by cni0`},
-		"an old endpoint":          {flow: "host remote", script: "iptables-nft -t nat -I KUBE-SERVICES -d 10.96.0.1 -j DNAT --to 10.0.0.77", detail: `not one of the Service's endpoints`},
-		"a wrong targetPort":       {flow: "host remote closed", script: "$IPT -t nat -A OUTPUT -p tcp -j REDIRECT --to 1", detail: `^a new connection is refused; no fault`, closed: true},
-		"a wrong UDP targetPort":   {flow: "host remote udp closed", detail: `^a new connection is refused; no fault`, closed: true},
-		"a distant REJECT":         {flow: "routed remote", script: "nsenter --net=$FAR iptables-nft -A INPUT -p tcp -j REJECT", detail: `something beyond this node`},
-		"a healthy flow":           {flow: "bridged remote", script: firewalld, detail: `^a new connection opens`},
+		"an opaque native rule":            {flow: "routed remote", script: native("forward priority 0", "meta length > 1 drop"), detail: `some netfilter rules could not be evaluated`},
+		"pods are not masqueraded":         {flow: "routed remote pods", script: "nsenter --net=$FAR ip route add blackhole 10.244.1.0/24", detail: `NetworkPolicy`},
+		"a dead neighbour":                 {flow: "host neighbour", script: "nsenter --net=$NEIGHBOUR ip address flush eth0; ip neighbour flush dev cni0", detail: `^the request leaves by cni0`},
+		"an old endpoint":                  {flow: "host remote", script: "iptables-nft -t nat -I KUBE-SERVICES -d 10.96.0.1 -j DNAT --to 10.0.0.77", detail: `not one of the Service's endpoints`},
+		"a wrong targetPort":               {flow: "host remote closed", script: "$IPT -t nat -A OUTPUT -p tcp -j REDIRECT --to 1", detail: `^a new connection is refused; no fault`, closed: true},
+		"a wrong UDP targetPort":           {flow: "host remote udp closed", detail: `^a new connection is refused; no fault`, closed: true},
+		"a distant REJECT":                 {flow: "routed remote", script: "nsenter --net=$FAR iptables-nft -A INPUT -p tcp -j REJECT", detail: `something beyond this node`},
+		"a tunnel's far end":               {flow: "routed remote", script: vxlan + "nsenter --net=$FAR iptables-nft -A INPUT -p udp -j DROP", detail: `^the request leaves by flannel.1, a tunnel to UDP port 8472, and`},
+		"a pod that only a rule routes to": {flow: "routed remote", script: "ip route add 10.244.1.0/24 dev veth1 table 9; ip rule add iif eth0 to 10.244.1.0/24 lookup 9; ip route add unreachable 10.244.1.2", detail: `^a new connection opens`},
+		"a healthy flow":                   {flow: "bridged remote", script: firewalld, detail: `^a new connection opens`},
 	} {
 		f.run(t, name)
 	}
