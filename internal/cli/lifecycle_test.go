@@ -88,7 +88,7 @@ func TestLifecycle(t *testing.T) {
 	}
 	left := strings.Fields(c.kubectl("get", "--all-namespaces", "-o=name",
 		"crds,clusterroles,clusterrolebindings,roles,rolebindings,secrets,configmaps,leases,serviceaccounts,daemonsets,deployments,pods,"+
-			"poddisruptionbudgets,resourcequotas,validatingadmissionpolicies,validatingadmissionpolicybindings"))
+			"podtemplates,services,networkpolicies,poddisruptionbudgets,resourcequotas,validatingadmissionpolicies,validatingadmissionpolicybindings"))
 	left = slices.DeleteFunc(left, func(name string) bool {
 		return !strings.Contains(name, "mooring") && !strings.Contains(name, "theirs") && !strings.HasPrefix(name, "secret/")
 	})

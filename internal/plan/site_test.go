@@ -215,4 +215,8 @@ func TestCheckIntervalKeepsTheFleetUnder50ASecond(t *testing.T) {
 			t.Errorf("%d nodes check every %d s; want %d", step[0], w.Published.CheckIntervalSeconds, step[1])
 		}
 	}
+	w.site("a", "{nodeCIDRs: [10.0.0.0/8]}")
+	if got := plan.Resolve(w.Cluster).PlanState(450).CheckIntervalSeconds; got != 20 {
+		t.Errorf("450 nodes that may check from a pod too do so every %d s", got)
+	}
 }
