@@ -13,7 +13,7 @@ import (
 const (
 	// burst is the number of attempts that must stand out in a counter against the host's other traffic.
 	burst = 24
-	// window is how long counters are watched, once without the burst and once with it.
+	// window is how long counters are watched: before the burst, during it, and after it.
 	window = 300 * time.Millisecond
 )
 
@@ -44,7 +44,7 @@ func (x *inquiry) blameRuleFor(ctx context.Context, p netfilter.Packet, packetNa
 	}
 	var known map[netfilter.RuleID]netfilter.Truth
 	if first := before.Hits[0]; !first.Certain {
-		known = countsFlow(ctx, x, func() map[netfilter.RuleID]uint64 { return walk(nil).Counters })
+		known = x.countsFlow(ctx, func() map[netfilter.RuleID]uint64 { return walk(nil).Counters })
 	} else if _, counted := before.Counters[first.RuleID]; counted {
 		_, _ = x.repeat(ctx, x.samples(), answerTime) // if this fails, no counter moves
 	}
@@ -60,26 +60,30 @@ func (x *inquiry) blameRuleFor(ctx context.Context, p netfilter.Packet, packetNa
 }
 
 // countsFlow says of each counter whether it counts the flow's packets. One that other traffic keeps busy may.
-func countsFlow[K comparable](ctx context.Context, x *inquiry, read func() map[K]uint64) map[K]netfilter.Truth {
+func (x *inquiry) countsFlow(ctx context.Context, read func() map[netfilter.RuleID]uint64) map[netfilter.RuleID]netfilter.Truth {
 	x.bursts.Lock()
 	defer x.bursts.Unlock()
-	start := read()
-	select {
-	case <-ctx.Done():
-		return nil
-	case <-time.After(window):
+	pause := func(d time.Duration) map[netfilter.RuleID]uint64 {
+		select {
+		case <-ctx.Done():
+		case <-time.After(d):
+		}
+		return read()
 	}
-	middle := read()
+	start := read()
+	before, began := pause(window), time.Now()
 	if _, err := x.repeat(ctx, burst, window); err != nil {
 		return nil
 	}
-	end, answers := read(), map[K]netfilter.Truth{}
+	after := read()
+	// On a loaded host the burst takes longer than planned, and so takes in more of the other traffic.
+	end, answers := pause(time.Since(began)), map[netfilter.RuleID]netfilter.Truth{}
 	for key := range start {
-		switch quiet, during := middle[key]-start[key], end[key]-middle[key]; {
-		case middle[key] < start[key] || end[key] < middle[key]: // it was reset
+		// A counter that was reset wraps around, and so looks busy.
+		switch quiet, during := max(before[key]-start[key], end[key]-after[key]), after[key]-before[key]; {
 		case during < burst/4:
 			answers[key] = netfilter.No
-		case during >= 2*quiet+burst/2:
+		case quiet <= burst/2 && during >= 2*quiet+burst/2 && after[key] > before[key]:
 			answers[key] = netfilter.Yes
 		}
 	}

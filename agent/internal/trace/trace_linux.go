@@ -352,15 +352,26 @@ func (x *inquiry) source(ctx context.Context) Finding {
 
 // explainReply is for a reply that has reached conntrack, and not the client.
 func (x *inquiry) explainReply(ctx context.Context) Finding {
-	if r := x.server; r.err == nil && !r.local {
-		strict := x.strictReversePath(r.to, r.name())
-		read := func() map[struct{}]uint64 { return map[struct{}]uint64{{}: reversePathDrops()} }
-		if len(strict) > 0 && countsFlow(ctx, x, read)[struct{}{}] == netfilter.Yes {
-			return found(api.CauseReversePathFilter, "the reverse-path filter drops replies, which do not come by the route %s: %s is 1",
-				r, strings.Join(strict[:min(len(strict), maxGuesses)], ", "))
-		}
+	return firstOf(func() Finding { return x.blameRule(ctx, x.packet(netfilter.Reply), blocks) }, func() Finding { return x.reversePath(ctx) })
+}
+
+// reversePath needs a strict filter, and the kernel's count of its drops to rise by one for each lost reply.
+func (x *inquiry) reversePath(ctx context.Context) Finding {
+	r := x.server
+	if r.err != nil || r.local {
+		return Finding{}
 	}
-	return x.blameRule(ctx, x.packet(netfilter.Reply), blocks)
+	strict, before := x.strictReversePath(r.to, r.name()), reversePathDrops()
+	if len(strict) == 0 {
+		return Finding{}
+	}
+	attempts, _ := x.repeat(ctx, maxSamples, answerTime)
+	lost := slices.DeleteFunc(attempts, func(a attempt) bool { return a.progress() != replied })
+	if len(lost) == 0 || reversePathDrops()-before < uint64(len(lost)) {
+		return Finding{}
+	}
+	return found(api.CauseReversePathFilter, "the reverse-path filter drops replies, which do not come by the route %s: %s is 1",
+		r, strings.Join(strict[:min(len(strict), maxGuesses)], ", "))
 }
 
 // explainFollowUp is for a connection that opens, and fails later.

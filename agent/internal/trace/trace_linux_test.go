@@ -183,7 +183,11 @@ func TestNoCauseWithoutEvidence(t *testing.T) {
 		"a distant REJECT":                 {flow: "routed remote", script: "nsenter --net=$FAR iptables-nft -A INPUT -p tcp -j REJECT", detail: `something beyond this node`},
 		"a tunnel's far end":               {flow: "routed remote", script: vxlan + "nsenter --net=$FAR iptables-nft -A INPUT -p udp -j DROP", detail: `^the request leaves by flannel.1, a tunnel to UDP port 8472, and`},
 		"a pod that only a rule routes to": {flow: "routed remote", script: "ip route add 10.244.1.0/24 dev veth1 table 9; ip rule add iif eth0 to 10.244.1.0/24 lookup 9; ip route add unreachable 10.244.1.2", detail: `^a new connection opens`},
-		"a healthy flow":                   {flow: "bridged remote", script: firewalld, detail: `^a new connection opens`},
+		"a strict filter that drops nothing": {
+			flow: "routed remote", detail: `^the reply reaches this node`,
+			script: "sysctl -w net.ipv4.conf.all.rp_filter=1; nft 'table netdev t { chain c { type filter hook egress device veth1 priority 0; tcp sport 80 drop; }; }'",
+		},
+		"a healthy flow": {flow: "bridged remote", script: firewalld, detail: `^a new connection opens`},
 	} {
 		f.run(t, name)
 	}
