@@ -121,7 +121,7 @@ type State string
 const (
 	// Live means that the proxy runs and has programmed Services.
 	Live State = "live"
-	// Starting means that the proxy runs, but has not synced or cannot be shown to have synced.
+	// Starting means that the proxy runs, but has not synced, cannot be shown to have, or has lost its rules.
 	Starting State = "starting"
 	// Stale means that the proxy's rules are in the kernel, but it is not running.
 	Stale State = "stale"

@@ -66,7 +66,7 @@ func findCNIs(k *kernel.Kernel, root hostfs.Root, rules kernel.Rules, listeners 
 	var found []facts.Proxy
 	d := &detector{kernel: k, root: root, rules: rules}
 	for _, c := range cnis {
-		runs := slices.ContainsFunc(listeners, func(l kernel.Listener) bool { return slices.Contains(c.ports, l.Addr.Port()) })
+		runs := slices.ContainsFunc(listeners, func(l kernel.Listener) bool { return l.UID == 0 && slices.Contains(c.ports, l.Addr.Port()) })
 		switch serves := c.serves(d); {
 		case serves && runs:
 			found = append(found, facts.Proxy{Name: c.name, Mode: c.mode, State: facts.Live})
