@@ -67,6 +67,7 @@ var (
 	// manifestNames are the names in the chart. The label alone is not proof, because users put it on their own objects too.
 	manifestNames = sets.New(
 		"mooring", api.AgentName, api.CoordinatorName, api.CoordinatorName+"-discovery", api.KubeProxyName,
+		api.ProbeName, api.NeighbourName, api.EchoName,
 		api.ConfigName, api.GuardName, "mooring-kubelet", "mooring-critical-pods", "mooring-dashboard",
 	)
 
