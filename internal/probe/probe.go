@@ -5,6 +5,7 @@ package probe
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -37,6 +38,8 @@ type Task struct {
 	// Service holds the ClusterIPs of an existing Service to test, if the user named one.
 	Service   []netip.AddrPort `json:"service,omitempty"`
 	Endpoints []netip.AddrPort `json:"endpoints,omitempty"`
+	// TLS is set if a handshake with the Service must finish. A path that carries only small packets lets it connect.
+	TLS bool `json:"tls,omitempty"`
 }
 
 // Report is the pod's termination message, as JSON.
@@ -89,6 +92,9 @@ func Run(ctx context.Context, task Task, own []netip.Addr) (Report, error) {
 	})
 
 	connect := func(address netip.AddrPort) Outcome { return try(ctx, address, "", remoteTimeout) }
+	if task.TLS {
+		connect = func(address netip.AddrPort) Outcome { return shakeHands(ctx, address) }
+	}
 	r.Service = tryAll(service, func(address netip.AddrPort) Outcome {
 		tries := tryAll(slices.Repeat([]netip.AddrPort{address}, serviceTries), connect)
 		return tries[max(0, slices.IndexFunc(tries, Attempt.Failed))].Outcome
@@ -135,4 +141,20 @@ func try(ctx context.Context, address netip.AddrPort, token string, timeout time
 		return WrongServer
 	}
 	return Answered
+}
+
+// shakeHands finishes a TLS handshake. The pod has no CA to verify it with, and sends nothing over it.
+func shakeHands(ctx context.Context, address netip.AddrPort) Outcome {
+	dialing, cancel := context.WithTimeout(ctx, remoteTimeout)
+	defer cancel()
+	conn, outcome := Dial(dialing, "tcp", address)
+	if outcome.Failed() {
+		return outcome
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(remoteTimeout)) // fails only on a closed connection
+	if outcome = OutcomeOf(tls.Client(conn, &tls.Config{InsecureSkipVerify: true}).HandshakeContext(ctx)); outcome == TimedOut {
+		return Stalled
+	}
+	return outcome
 }

@@ -2,6 +2,7 @@ package probe
 
 import (
 	"net"
+	"net/http/httptest"
 	"net/netip"
 	"slices"
 	"testing"
@@ -48,5 +49,18 @@ func TestRun(t *testing.T) {
 
 	if got, err := Run(t.Context(), Task{NewService: []netip.AddrPort{otherFamily}}, loopback); err == nil {
 		t.Errorf("with nothing to try it reported %+v", got)
+	}
+}
+
+func TestAHandshakeMustFinish(t *testing.T) {
+	server := httptest.NewTLSServer(nil)
+	defer server.Close()
+	finishes := netip.MustParseAddrPort(server.Listener.Addr().String())
+	_, stalls := listen(t) // the kernel opens the connection, and nothing ever answers
+	own, _ := reserve(t)
+
+	got, err := Run(t.Context(), Task{NewService: []netip.AddrPort{own}, Token: "token", Service: []netip.AddrPort{finishes, stalls}, TLS: true}, loopback)
+	if err != nil || !slices.Equal(got.Service, []Attempt{{finishes, Answered}, {stalls, Stalled}}) {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }
