@@ -193,6 +193,9 @@ func TestSchemaNamesMistakes(t *testing.T) {
 		"image: {tag: 1.10}":                            "/image/tag",
 		"image: {repository: registry.example/m:v1}":    "/image/repository",
 		"imagePullSecrets: [pull]":                      "/imagePullSecrets/0",
+		"config: {kubeProxy: {mode: ipvs}}":             "/config/kubeProxy/mode",
+		"config: {kubeProxy: {mdoe: nftables}}":         "mdoe",
+		"sites: {a: {kubeProxy: {mode: ipvs}}}":         "/sites/a/kubeProxy/mode",
 		"config: {role: []}":                            "role",
 		"sites: {Factory: {nodeCIDRs: [10.0.0.0/8]}}":   "Factory",
 		"sites: {a: {spec: {nodeCIDRs: [10.0.0.0/8]}}}": "spec",
@@ -218,8 +221,11 @@ func TestSchemaKnowsEveryKey(t *testing.T) {
 	data, err := os.ReadFile("chart/values.schema.json")
 	expect.Must(t, err)
 	expect.Must(t, json.Unmarshal(data, &schema))
+	var proxy object
+	expect.Must(t, json.Unmarshal(schema.Properties.Config.Properties["kubeProxy"], &proxy))
 	for goType, described := range map[reflect.Type]object{
 		reflect.TypeFor[config.Config]():     schema.Properties.Config,
+		reflect.TypeFor[config.KubeProxy]():  proxy,
 		reflect.TypeFor[v1alpha1.SiteSpec](): schema.Properties.Sites.AdditionalProperties,
 	} {
 		var keys []string
