@@ -69,6 +69,8 @@ type NodeSummary struct {
 
 	// facts are the current facts of a managed node, or nil.
 	facts *facts.Facts
+	// faultyServices are the current facts of any node whose agent reports a fault of a Service, or nil.
+	faultyServices *facts.Facts
 }
 
 // proxyState is the part of a NodeSummary whose changes restart ProxySince.
@@ -99,6 +101,16 @@ func (n *NodeSummary) checks() []facts.Check {
 	return n.facts.Checks
 }
 
+// ServiceFaults returns the checks that fail through a fault of their Service.
+func (n *NodeSummary) ServiceFaults() []facts.Check {
+	if n.faultyServices == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(n.faultyServices.Checks), func(c facts.Check) bool { return !isServiceFault(c) })
+}
+
+func isServiceFault(c facts.Check) bool { return c.Cause.Outcome() == api.OutcomeServiceFault }
+
 // Sites returns the Sites whose plans depend on this node.
 func (n *NodeSummary) Sites() []string {
 	names := []string{n.Site, n.Winner, n.RunnerUp, n.Labelled}
@@ -123,6 +135,9 @@ func (p *NodePlan) summarize(s *situation, place placement, matched []*site, per
 		Node: node.Name, Labelled: node.Labels.Get(api.LabelSite), Reason: place.reason, Disruption: place.disruption, Permission: permission,
 		Arch: node.Arch, Offline: node.Offline, Reachability: p.Reachability.Status, Cause: p.Reachability.Cause,
 		ServiceOverlap: node.ServiceOverlap(), HasChecks: node.facts != nil && len(node.facts.Checks) > 0,
+	}
+	if current != nil && summary.isObserved() && slices.ContainsFunc(current.Checks, isServiceFault) {
+		summary.faultyServices = current
 	}
 	if len(matched) > 0 {
 		summary.Winner = matched[0].Name

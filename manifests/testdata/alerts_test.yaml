@@ -88,6 +88,8 @@ tests:
     input_series:
       - {series: 'mooring_site_condition{site="factory", type="Ready", reason="NoImage"}', values: 0x20}
       - {series: 'mooring_site_condition{site="new", type="Ready", reason="NoNodes"}', values: 0x20}
+      - {series: 'mooring_site_condition{site="dark", type="Ready", reason="NodesOffline"}', values: 0x20}
+      - {series: 'mooring_site_condition{site="broken", type="Ready", reason="ServicesFail"}', values: 0x20}
       - {series: 'mooring_site_condition{site="held", type="Ready", reason="Held"}', values: 0x20}
       - {series: 'mooring_site_condition{site="shop", type="Ready", reason="Served"}', values: 1x20}
     alert_rule_test:
@@ -206,3 +208,52 @@ tests:
               summary: An agent cannot publish its facts.
               description: The agent on edge-1 keeps failing to write to its Node.
               runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringagentcannotpublish
+
+  - name: an online node with no result, but not an agent that restarts
+    interval: 1m
+    input_series:
+      - {series: 'mooring_nodes_unchecked{site="factory", cause="ProbeNotRunning"}', values: 2x20}
+      - {series: 'mooring_nodes_unchecked{site="shop", cause="AgentNotRunning"}', values: 1x3 stale}
+      - {series: 'mooring_nodes_reachability{site="dark", status="Unknown", cause="AgentNotRunning"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: MooringNodesUnchecked, eval_time: 14m}
+      - alertname: MooringNodesUnchecked
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: factory, cause: ProbeNotRunning}
+            exp_annotations:
+              summary: Nobody knows whether Services work on some nodes.
+              description: There is no result, because of ProbeNotRunning, on 2 online node(s) of the Site factory.
+              runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringnodesunchecked
+
+  - name: a Site that is dark, but not one that is empty
+    interval: 1m
+    input_series:
+      - {series: 'mooring_site_condition{site="shop", type="Ready", reason="NodesOffline"}', values: 0x20}
+      - {series: 'mooring_site_condition{site="gpu", type="Ready", reason="NoNodes"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: MooringSiteOffline, eval_time: 14m}
+      - alertname: MooringSiteOffline
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: shop}
+            exp_annotations:
+              summary: Every node of a Site is offline.
+              description: No kubelet of the Site shop reports.
+              runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringsiteoffline
+
+  - name: once for a Service, but not while its pods are replaced
+    interval: 1m
+    input_series:
+      - {series: 'mooring_service_fault_nodes{service="shop/cart", cause="NoEndpoints"}', values: 40x20}
+      - {series: 'mooring_service_fault_nodes{service="shop/till", cause="NoEndpoints"}', values: 40x3 stale}
+    alert_rule_test:
+      - {alertname: MooringServiceAtFault, eval_time: 14m}
+      - alertname: MooringServiceAtFault
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, service: shop/cart, cause: NoEndpoints}
+            exp_annotations:
+              summary: A checked Service is at fault.
+              description: The Service shop/cart fails with NoEndpoints, as seen from 40 node(s).
+              runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringserviceatfault

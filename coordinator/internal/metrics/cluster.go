@@ -1,10 +1,14 @@
 package metrics
 
 import (
+	"slices"
+
 	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/internal/plan"
 )
 
@@ -26,8 +30,10 @@ var (
 	unserved       = gauge("mooring_nodes_unserved", "Online nodes of a Site on which no proxy is seen working.", "site")
 	doublyServed   = gauge("mooring_nodes_doubly_served", "Nodes on which two proxies run.", "site")
 	reachability   = gauge("mooring_nodes_reachability", "Nodes, by the status and cause of their ClusterIPReachable condition.", "site", "status", "cause")
+	unchecked      = gauge("mooring_nodes_unchecked", "Online nodes whose ClusterIPReachable condition is Unknown.", "site", "cause")
+	serviceFaults  = gauge("mooring_service_fault_nodes", "Nodes that report a fault of a checked Service itself.", "service", "cause")
 	brakeNodes     = gauge("mooring_site_brake_nodes", "Nodes that the Site's brake holds.", "site")
-	siteCondition  = gauge("mooring_site_condition", "1 if the Site's condition is True, and 0 if it is False.", "site", "type", "reason")
+	siteCondition  = gauge("mooring_site_condition", "1 if the Site's condition is True, and 0 if it is False or Unknown.", "site", "type", "reason")
 	configValid    = gauge("mooring_config_valid", "0 while mooring-config is refused or missing, and the last good one is in effect.")
 	configWarnings = gauge("mooring_config_warnings", "Rules of the config in effect that do nothing.")
 	paused         = gauge("mooring_paused", "1 while the config's pause annotation stops all writes.")
@@ -36,7 +42,7 @@ var (
 type collector struct{ cluster Cluster }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{nodes, unserved, doublyServed, reachability, brakeNodes, siteCondition, configValid, configWarnings, paused} {
+	for _, desc := range []*prometheus.Desc{nodes, unserved, doublyServed, reachability, unchecked, serviceFaults, brakeNodes, siteCondition, configValid, configWarnings, paused} {
 		out <- desc
 	}
 }
@@ -86,11 +92,36 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 				status, cause = metav1.ConditionUnknown, api.CauseUnknown
 			}
 			add(reachability, 1, site, string(status), string(cause))
+			if status == metav1.ConditionUnknown && !n.Offline {
+				add(unchecked, 1, site, string(cause))
+			}
+		}
+		for fault := range faultsOf(n, snapshot.Config.Checks.Services) {
+			add(serviceFaults, 1, fault.service, string(fault.cause))
 		}
 	}
 	for s, sum := range sums {
 		out <- prometheus.MustNewConstMetric(s.desc, prometheus.GaugeValue, float64(sum), s.values[:s.count]...)
 	}
+}
+
+type serviceFault struct {
+	service string
+	cause   api.Cause
+}
+
+// faultsOf returns a set, because a node checks a Service from two origins and in two IP families. A node can
+// report any name, so only those of the config and of cluster DNS become labels.
+func faultsOf(n *plan.NodeSummary, configured []state.Service) map[serviceFault]bool {
+	faults := map[serviceFault]bool{}
+	for _, check := range n.ServiceFaults() {
+		isNamed := func(s state.Service) bool { return s.Namespace+"/"+s.Name == check.Service }
+		if check.Service != facts.Resolver && check.Service != "kube-system/kube-dns" && !slices.ContainsFunc(configured, isNamed) {
+			check.Service = "_other"
+		}
+		faults[serviceFault{check.Service, check.Cause}] = true
+	}
+	return faults
 }
 
 func one(condition bool) int {

@@ -39,6 +39,33 @@ groups:
           description: Checks fail with {{ $labels.cause }} on {{ $value }} node(s) {{ with $labels.site }}of the Site {{ . }}{{ else }}in no Site{{ end }}.
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringclusteripsunreachable
 
+      - alert: MooringNodesUnchecked
+        expr: max by (site, cause) (mooring_nodes_unchecked) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Nobody knows whether Services work on some nodes.
+          description: There is no result, because of {{ $labels.cause }}, on {{ $value }} online node(s) {{ with $labels.site }}of the Site {{ . }}{{ else }}in no Site{{ end }}.
+          runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringnodesunchecked
+
+      - alert: MooringSiteOffline
+        expr: max by (site) (mooring_site_condition{type="Ready", reason="NodesOffline"}) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Every node of a Site is offline.
+          description: No kubelet of the Site {{ $labels.site }} reports.
+          runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringsiteoffline
+
+      - alert: MooringServiceAtFault
+        expr: max by (service, cause) (mooring_service_fault_nodes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A checked Service is at fault.
+          description: The Service {{ $labels.service }} fails with {{ $labels.cause }}, as seen from {{ $value }} node(s).
+          runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringserviceatfault
+
       - alert: MooringBrakeEngaged
         expr: max by (site) (mooring_site_brake_nodes) > 0
         for: 5m
@@ -58,7 +85,7 @@ groups:
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringrolloutfailed
 
       - alert: MooringSiteNotReady
-        expr: max by (site, reason) (mooring_site_condition{type="Ready", reason!~"NoNodes|Disabled|NodesUnserved|Held"}) == 0
+        expr: max by (site, reason) (mooring_site_condition{type="Ready", reason!~"NoNodes|Disabled|NodesUnserved|Held|NodesOffline|ServicesFail"}) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
