@@ -8,6 +8,7 @@ import (
 	"github.com/mooring-dev/mooring/agent/internal/labels"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/version"
 )
 
 const maxMessageBytes = 400
@@ -29,6 +30,7 @@ func (f findings) document() *facts.Facts {
 	doc := &facts.Facts{
 		Version:           facts.Version,
 		BootID:            f.bootID,
+		AgentVersion:      version.String(),
 		Proxies:           f.proxies.Proxies,
 		Labels:            f.labels.Labels,
 		Checks:            f.checks,

@@ -12,6 +12,7 @@ import (
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/coordinator/internal/metrics"
 	"github.com/mooring-dev/mooring/internal/plan"
+	"github.com/mooring-dev/mooring/internal/version"
 )
 
 // syncState publishes mooring-state, and reports what that newly says of the config and the addresses.
@@ -22,6 +23,7 @@ func (l *leader) syncState(ctx context.Context, name string) error {
 		return nil
 	}
 	want := snapshot.PlanState(l.tracker.Len())
+	want.CoordinatorVersion = version.String()
 	data := map[string]string{state.Key: want.Encode(), state.ConfigKey: snapshot.Config.Encode()}
 	if len(data[state.Key])+len(data[state.ConfigKey]) > corev1.MaxSecretSize { // ConfigMaps have the same limit
 		delete(data, state.ConfigKey)

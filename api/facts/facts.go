@@ -20,6 +20,8 @@ type Facts struct {
 	Version int `json:"version"`
 	// BootID is the kernel's boot ID. The proxies in facts from an earlier boot are out of date.
 	BootID string `json:"bootID"`
+	// AgentVersion is the release of the agent that wrote the facts.
+	AgentVersion string `json:"agentVersion,omitempty"`
 
 	Cloud    *Cloud            `json:"cloud,omitzero"`
 	Proxies  []Proxy           `json:"proxies,omitzero"`

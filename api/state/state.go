@@ -24,6 +24,8 @@ const (
 // State is the document that the coordinator publishes under Key.
 type State struct {
 	Version int `json:"version"`
+	// CoordinatorVersion is the release of the coordinator that wrote the state.
+	CoordinatorVersion string `json:"coordinatorVersion,omitempty"`
 
 	// APIServers are the ways to reach the API server with no ClusterIP, best first.
 	APIServers []APIServer `json:"apiServers"`

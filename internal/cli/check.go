@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -38,7 +37,7 @@ func checkCommand(s *session) *cobra.Command {
 	var f checkFlags
 	cmd := &cobra.Command{
 		Use:   "check",
-		Short: "Have nodes reach a brand-new Service, which stale rules cannot do",
+		Short: "Have nodes reach a brand-new Service, and see that their agents' checks pass",
 		Example: `  kubectl mooring check --site factory
   kubectl mooring check --node edge-1 --from pod --service shop/cart:http`,
 		Args:              cobra.NoArgs,
@@ -48,10 +47,10 @@ func checkCommand(s *session) *cobra.Command {
 	f.sites.addTo(cmd, s)
 	flags := cmd.Flags()
 	flags.StringSliceVar(&f.nodes, "node", nil, "Only these nodes")
-	flags.StringVar(&f.from, "from", fromHost, "Network to connect from: host or pod")
+	flags.StringVar(&f.from, "from", fromHost, "Network to reach the new Service from: host or pod")
 	flags.StringVar(&f.service, "service", "", "Also connect to this Service, as NAMESPACE/NAME[:PORT]")
 	flags.StringVar(&f.image, "image", "", "Mooring's image, in place of the agent's; needed before the install")
-	flags.DurationVar(&f.timeout, "timeout", 20*time.Second, "How long a node has to reach the new Service, once its pod runs")
+	flags.DurationVar(&f.timeout, "timeout", 20*time.Second, "How long a node has to reach the new Service, and then to pass its agent's checks")
 	flags.IntVar(&f.parallel, "parallel", 50, "How many nodes to check at once")
 	_ = cmd.RegisterFlagCompletionFunc("node", s.completeNames(nodeResource)) // the flags exist
 	_ = cmd.RegisterFlagCompletionFunc("from", completeChoices(fromHost, fromPod))
@@ -87,12 +86,29 @@ func (s *session) check(ctx context.Context, f checkFlags) error {
 	}
 
 	r := &checkReport{From: f.from, Service: f.service, Nodes: []checkedNode{}, readErrors: readErrors{c.Unread}}
-	opts.OnResult = func(result check.Result) {
-		r.add(c.Node(result.Node), result)
+	// A node that passes against its agent's word waits, because the agent needs a few seconds to see a repair.
+	var disputed []check.Result
+	finish := func(n *simulate.Node, result check.Result) {
+		result = result.WithAgent(n)
+		r.add(n, result)
 		s.progress.Linef("[%s/%s] %s: %s", len(r.Nodes), len(c.Nodes), result.Node, verdictText(result.Verdict))
+	}
+	opts.OnResult = func(result check.Result) {
+		if n := c.Node(result.Node); isDisputed(n, result) {
+			disputed = append(disputed, result)
+		} else {
+			finish(n, result)
+		}
 	}
 	s.progress.Linef("Checking %s from the %s network...", plural(len(c.Nodes), "node"), f.from)
 	err = check.Run(ctx, client, c.Nodes, opts)
+	if err == nil {
+		err = s.awaitAgents(ctx, c, disputed, f.timeout)
+	}
+	for _, result := range disputed {
+		finish(c.Node(result.Node), result)
+	}
+	r.Services = serviceProblems(ctx, client, c)
 	slices.SortFunc(r.Nodes, func(a, b checkedNode) int { return cmp.Compare(a.Node, b.Node) })
 	if err != nil && len(r.Nodes) == 0 {
 		return err
@@ -104,8 +120,36 @@ func (s *session) check(ctx context.Context, f checkFlags) error {
 		return err
 	case r.Unchecked > 0:
 		return errIncomplete
-	case r.Failed > 0:
+	case r.Failed > 0 || len(r.Services) > 0:
 		return errFindings
+	}
+	return nil
+}
+
+func isDisputed(n *simulate.Node, result check.Result) bool {
+	return result.Verdict == check.Passed && result.WithAgent(n).Verdict != check.Passed
+}
+
+// awaitAgents updates the nodes of the results in c, until their agents agree or the timeout has passed.
+func (s *session) awaitAgents(ctx context.Context, c *simulate.Cluster, results []check.Result, timeout time.Duration) error {
+	if len(results) > 0 {
+		s.progress.Linef("Waiting up to %s for the agents' checks to pass on %s...", timeout, plural(len(results), "node"))
+	}
+	for deadline, waiting := time.Now().Add(timeout), len(results) > 0; waiting; {
+		start := time.Now()
+		latest, err := s.simulate(ctx, simulate.Proposal{})
+		if err != nil {
+			return err
+		}
+		for i := range c.Nodes {
+			c.Nodes[i] = *cmp.Or(latest.Node(c.Nodes[i].Name), &c.Nodes[i])
+		}
+		waiting = time.Now().Before(deadline) && slices.ContainsFunc(results, func(r check.Result) bool { return isDisputed(c.Node(r.Node), r) })
+		if waiting { // each poll lists every Node, so the interval grows with the time that a poll takes
+			if err := sleep(ctx, min(max(time.Second, 3*time.Since(start)), time.Until(deadline))); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }
@@ -151,12 +195,13 @@ func (s *session) probePodSpec(ctx context.Context, image string) (*corev1.PodSp
 }
 
 type checkReport struct {
-	From      string        `json:"from"`
-	Service   string        `json:"service,omitempty"`
-	Passed    int           `json:"passed"`
-	Failed    int           `json:"failed"`
-	Unchecked int           `json:"unchecked"`
-	Nodes     []checkedNode `json:"nodes"`
+	From      string           `json:"from"`
+	Service   string           `json:"service,omitempty"`
+	Passed    int              `json:"passed"`
+	Failed    int              `json:"failed"`
+	Unchecked int              `json:"unchecked"`
+	Nodes     []checkedNode    `json:"nodes"`
+	Services  []serviceProblem `json:"servicesInTrouble"`
 	readErrors
 }
 
@@ -164,19 +209,18 @@ type checkedNode struct {
 	check.Result
 	Site string `json:"site"`
 	advice
-	// AgentCause is set if the node passed, but one of its agent's own checks fails.
+	// AgentCause is set if one of the agent's own checks fails.
 	AgentCause api.Cause `json:"agentCause,omitempty"`
 }
 
 func (r *checkReport) add(n *simulate.Node, result check.Result) {
-	node := checkedNode{Result: result, Site: n.Stored.Site, advice: causeAdvice(result.Cause)}
-	node.Remedy = strings.Replace(node.Remedy, "explain NODE", "explain "+n.Name, 1)
+	node := checkedNode{Result: result, Site: n.Stored.Site, advice: causeAdvice(result.Cause).on(n.Name)}
+	if n.Reach.Status == metav1.ConditionFalse {
+		node.AgentCause = n.Reach.Cause
+	}
 	switch result.Verdict {
 	case check.Passed:
 		r.Passed++
-		if n.Reach.Status == metav1.ConditionFalse {
-			node.AgentCause = n.Reach.Cause
-		}
 	case check.Failed:
 		r.Failed++
 	case check.Unchecked:
@@ -198,11 +242,7 @@ func verdictText(v check.Verdict) screen.Text {
 func (r *checkReport) text(p *screen.Printer) {
 	rows := [][]screen.Text{screen.Header("NODE", "SITE", "RESULT", "CAUSE", "DETAIL")}
 	for _, n := range r.Nodes {
-		detail := n.Detail
-		if n.AgentCause != "" {
-			detail += "; but its agent last reported " + string(n.AgentCause)
-		}
-		rows = append(rows, []screen.Text{screen.Plain(n.Node), orDash(n.Site), verdictText(n.Verdict), orDash(n.Cause), screen.Plain(detail)})
+		rows = append(rows, []screen.Text{screen.Plain(n.Node), orDash(n.Site), verdictText(n.Verdict), orDash(n.Cause), screen.Plain(n.Detail)})
 	}
 	p.Table("", rows)
 
@@ -215,6 +255,10 @@ func (r *checkReport) text(p *screen.Printer) {
 			n.print(p, "  ")
 		}
 	}
+	printServices(p, r.Services)
 	p.Linef("")
 	p.Linef("%s passed, %s failed, %s could not be checked.", r.Passed, r.Failed, r.Unchecked)
+	if len(r.Services) > 0 {
+		p.Linef("%s", screen.Bad(plural(len(r.Services), "Service")+" in trouble."))
+	}
 }

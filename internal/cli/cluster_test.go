@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -34,10 +36,13 @@ var rewriteGolden = flag.Bool("rewrite", false, "rewrite the golden files of the
 type cluster struct {
 	*apiserver.Server
 	t *testing.T
+	// kubelet serves the logs on every node that a test gives no other.
+	kubelet func(*corev1.Node)
 }
 
 func newCluster(t *testing.T) cluster {
-	c := cluster{apiserver.New(t, apiserver.Options{}), t}
+	server := apiserver.New(t, apiserver.Options{Flags: []string{"--kubelet-preferred-address-types=ExternalIP"}})
+	c := cluster{server, t, kubeletWith(t, func(http.ResponseWriter, *http.Request) {})}
 	c.apply(`
 apiVersion: v1
 kind: ConfigMap
@@ -61,7 +66,7 @@ spec:
 }
 
 // in returns the cluster for a subtest.
-func (c cluster) in(t *testing.T) cluster { return cluster{c.Server, t} }
+func (c cluster) in(t *testing.T) cluster { return cluster{c.Server, t, c.kubelet} }
 
 func (c cluster) apply(manifest string) {
 	c.t.Helper()
@@ -143,12 +148,50 @@ func (c cluster) addNode(name, nodeLabels string, f *facts.Facts, adjust ...func
 	if f != nil {
 		node.Annotations = map[string]string{api.AnnotationFacts: f.Encode()}
 	}
+	c.kubelet(node)
 	for _, change := range adjust {
 		change(node)
 	}
 	_, err = c.Client.CoreV1().Nodes().Create(c.t.Context(), node, metav1.CreateOptions{})
 	expect.Must(c.t, err)
 }
+
+// kubeletWith starts a kubelet's server on loopback, and returns the change that makes it a Node's.
+func kubeletWith(t *testing.T, handler http.HandlerFunc) func(*corev1.Node) {
+	server := httptest.NewUnstartedServer(handler)
+	server.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
+	server.StartTLS()
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	address := server.Listener.Addr().(*net.TCPAddr)
+	return func(node *corev1.Node) {
+		node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeExternalIP, Address: address.IP.String()}}
+		node.Status.DaemonEndpoints.KubeletEndpoint.Port = int32(address.Port)
+	}
+}
+
+// hangingUp returns the address of a server that closes every connection at once.
+func hangingUp(t *testing.T) *net.TCPAddr {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	expect.Must(t, err)
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			conn.Close()
+		}
+	}()
+	return listener.Addr().(*net.TCPAddr)
+}
+
+// deadServer returns the flags for an API server that does not answer.
+func deadServer(t *testing.T) string {
+	return "--request-timeout=1s --server=https://" + hangingUp(t).String()
+}
+
+// behindNAT is a kubelet from which no answer ever comes.
+func behindNAT(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 
 func offline(node *corev1.Node) { node.Status.Conditions[0].Status = corev1.ConditionUnknown }
 
@@ -225,6 +268,7 @@ func (c cluster) expect(got outcome, code int, phrases ...string) {
 var (
 	brakeID    = regexp.MustCompile(`\b[0-9a-f]{6}-[0-9a-f]{6}\b`)
 	timestamp  = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]+Z`)
+	age        = regexp.MustCompile(`\b(\d+[smhd])+( ago)|(for |at least )(\d+[smhd])+\b`)
 	leaderName = regexp.MustCompile(`(?m)(^Leader   |"Leading",\s+"name": ")[\w.-]+("|$)`)
 )
 
@@ -232,6 +276,7 @@ func (c cluster) golden(name string, got outcome) {
 	c.t.Helper()
 	text := strings.ReplaceAll(got.String(), c.Version, "VERSION")
 	text = leaderName.ReplaceAllString(timestamp.ReplaceAllString(brakeID.ReplaceAllString(text, "ID"), "TIME"), "${1}LEADER${2}")
+	text = age.ReplaceAllString(text, "${3}AGE${2}")
 	path := filepath.Join("testdata", name+".golden")
 	if *rewriteGolden {
 		expect.Must(c.t, os.WriteFile(path, []byte(text), 0o644))

@@ -17,8 +17,8 @@ import (
 // completionTimeout keeps an unreachable cluster from hanging the shell.
 const completionTimeout = 3 * time.Second
 
-// completeNames completes the names of a cluster-scoped resource.
-func (s *session) completeNames(resource schema.GroupVersionResource) cobra.CompletionFunc {
+// completeNames completes the names of cluster-scoped resources.
+func (s *session) completeNames(resources ...schema.GroupVersionResource) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
@@ -30,13 +30,15 @@ func (s *session) completeNames(resource schema.GroupVersionResource) cobra.Comp
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}
-		list, err := client.Resource(resource).List(ctx, metav1.ListOptions{})
-		if err != nil {
-			return nil, cobra.ShellCompDirectiveError
-		}
-		for _, item := range list.Items {
-			if strings.HasPrefix(item.Name, prefix) {
-				names = append(names, item.Name)
+		for _, resource := range resources {
+			list, err := client.Resource(resource).List(ctx, metav1.ListOptions{})
+			if err != nil {
+				continue // the other may still be readable, and a completion has nowhere to report an error
+			}
+			for _, item := range list.Items {
+				if strings.HasPrefix(item.Name, prefix) && !slices.Contains(names, item.Name) {
+					names = append(names, item.Name)
+				}
 			}
 		}
 		return names, cobra.ShellCompDirectiveNoFileComp
@@ -44,7 +46,7 @@ func (s *session) completeNames(resource schema.GroupVersionResource) cobra.Comp
 }
 
 // requireOneName makes a command take exactly one object's name, and sets up its completion.
-func (s *session) requireOneName(cmd *cobra.Command, resource schema.GroupVersionResource) {
+func (s *session) requireOneName(cmd *cobra.Command, resources ...schema.GroupVersionResource) {
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 {
 			return fmt.Errorf("give one name: %s", cmd.UseLine())
@@ -55,7 +57,7 @@ func (s *session) requireOneName(cmd *cobra.Command, resource schema.GroupVersio
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		return s.completeNames(resource)(cmd, args, prefix)
+		return s.completeNames(resources...)(cmd, args, prefix)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
@@ -23,26 +25,58 @@ var nodeResource = corev1.SchemeGroupVersion.WithResource("nodes")
 
 func explainCommand(s *session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "explain NODE",
-		Short: "Say who proxies a node and why, and what to do next",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := s.simulate(cmd.Context(), simulate.Proposal{})
-			if err != nil {
-				return err
-			}
-			name := strings.TrimPrefix(args[0], "node/") // as kubectl get -o name prints it
-			n := c.Node(name)
-			if n == nil {
-				return noSuchNode(c, name)
-			}
-			r := explain(c, n)
-			r.Pods, err = s.podsOn(cmd.Context(), name)
-			r.addError(err)
-			return s.printReport(r, r.readErrors, len(r.Problems) > 0)
-		},
+		Use:   "explain NODE|SITE",
+		Short: "Say why Services do or do not work on a node or in a Site, and what to do next",
+		Example: `  kubectl mooring explain edge-1
+  kubectl mooring explain site/factory`,
+		RunE: func(cmd *cobra.Command, args []string) error { return s.explain(cmd.Context(), args[0]) },
 	}
-	s.requireOneName(cmd, nodeResource)
+	s.requireOneName(cmd, nodeResource, v1alpha1.SiteResource)
 	return s.withOutput(cmd)
+}
+
+// explain takes NAME, or KIND/NAME as kubectl get -o name prints it. A Node wins over a Site of the same name.
+func (s *session) explain(ctx context.Context, reference string) error {
+	kind, name, hasKind := strings.Cut(reference, "/")
+	if !hasKind {
+		kind, name = "", reference
+	}
+	kind = strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(kind), "."+v1alpha1.GroupVersion.Group), "s")
+	if hasKind && kind != "node" && kind != "site" {
+		return fmt.Errorf("%q is neither a node nor a Site: write NAME, node/NAME or site/NAME", reference)
+	}
+	c, err := s.simulate(ctx, simulate.Proposal{})
+	if err != nil {
+		return err
+	}
+	switch n, site := c.Node(name), c.Site(name); {
+	case n != nil && kind != "site":
+		if site != nil && !hasKind {
+			s.progress.Linef("This is the Node %s. For the Site of that name: kubectl mooring explain site/%s", name, name)
+		}
+		return s.explainNode(ctx, c, n)
+	case site != nil && kind != "node":
+		return s.explainSite(ctx, c, *site)
+	case kind == "site":
+		return noSuchSite(c, name)
+	case kind == "" && c.Planned:
+		return fmt.Errorf("%w. And %w", noSuchNode(c, name), noSuchSite(c, name))
+	}
+	return noSuchNode(c, name)
+}
+
+func (s *session) explainNode(ctx context.Context, c *simulate.Cluster, n *simulate.Node) error {
+	client, err := s.client()
+	if err != nil {
+		return err
+	}
+	r, alone := newExplainReport(c, n), []simulate.Node{*n}
+	r.FactsChanged = factsChanged(ctx, client, n.Name)
+	r.Services = serviceProblems(ctx, client, &simulate.Cluster{Nodes: alone})
+	r.Notes = append(notesOn(alone, c.Nodes), s.kubeletNotes(ctx, alone)...)
+	r.Pods, err = s.podsOn(ctx, n.Name)
+	r.addError(err)
+	return s.printReport(r, r.readErrors, len(r.Problems) > 0)
 }
 
 type explainReport struct {
@@ -51,6 +85,10 @@ type explainReport struct {
 	FactsError string       `json:"factsError,omitempty"`
 	// FactsAreCurrent is false for facts of an earlier boot.
 	FactsAreCurrent bool `json:"factsAreCurrent"`
+	// FactsChanged is when the agent last wrote them, which it does only for a change.
+	FactsChanged time.Time `json:"factsChanged,omitzero"`
+	// History says why the facts may no longer be true. It is empty while the agent keeps them up to date.
+	History string `json:"history,omitempty"`
 	// Decision lists the decision table's rows down to the first that applies. It is empty if the plan's inputs could not be read.
 	Decision []decisionRow `json:"decision"`
 	advice
@@ -58,6 +96,8 @@ type explainReport struct {
 	LabelWarnings []api.LabelWarning `json:"labelWarnings"`
 	Pending       *nodeChange        `json:"pending,omitempty"`
 	Pods          []podSummary       `json:"pods"`
+	Services      []serviceProblem   `json:"servicesInTrouble"`
+	Notes         []note             `json:"notes"`
 	readErrors
 }
 
@@ -88,11 +128,20 @@ type termination struct {
 	Message  string `json:"message"`
 }
 
-func explain(c *simulate.Cluster, n *simulate.Node) *explainReport {
+func newExplainReport(c *simulate.Cluster, n *simulate.Node) *explainReport {
 	r := &explainReport{
 		nodeSummary: summarizeNode(n), Facts: n.Facts, FactsError: n.FactsError, FactsAreCurrent: n.CurrentFacts != nil,
 		advice: reasonAdvice(n.Planned.Reason), LabelWarnings: orEmpty(n.Warnings), readErrors: readErrors{c.Unread},
 		Decision: []decisionRow{}, Labels: []ownedLabel{},
+	}
+	switch {
+	case n.Facts == nil || n.Reporting():
+	case n.Offline:
+		r.History = "the node went offline" + withAge(" %s ago", n.OfflineSince)
+	case n.CurrentFacts == nil:
+		r.History = "they are from an earlier boot"
+	default:
+		r.History = "the agent stopped" + withAge(" %s ago", n.Reach.Since)
 	}
 	if c.Planned {
 		for _, row := range c.Table[:n.Row] {
@@ -122,7 +171,7 @@ func explain(c *simulate.Cluster, n *simulate.Node) *explainReport {
 	return r
 }
 
-// podsOn summarizes the agent's pod and the managed proxy's pod on a node.
+// podsOn summarizes the pods of the agent, the probes and the managed proxy on a node.
 func (s *session) podsOn(ctx context.Context, node string) ([]podSummary, error) {
 	summaries := []podSummary{}
 	client, err := s.client()
@@ -130,7 +179,7 @@ func (s *session) podsOn(ctx context.Context, node string) ([]podSummary, error)
 		return summaries, err
 	}
 	pods, err := client.CoreV1().Pods(s.namespace).List(ctx, metav1.ListOptions{
-		LabelSelector: fmt.Sprintf("%s in (%s,%s)", api.LabelAppName, api.AgentName, api.KubeProxyName),
+		LabelSelector: fmt.Sprintf("%s in (%s,%s,%s,%s)", api.LabelAppName, api.AgentName, api.KubeProxyName, api.ProbeName, api.NeighbourName),
 		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String(),
 	})
 	if err != nil {
@@ -138,6 +187,15 @@ func (s *session) podsOn(ctx context.Context, node string) ([]podSummary, error)
 	}
 	for _, pod := range pods.Items {
 		summary := podSummary{Name: pod.Name, State: string(pod.Status.Phase)}
+		for _, c := range pod.Status.Conditions {
+			switch {
+			case c.Status == corev1.ConditionTrue:
+			case c.Type == corev1.PodReady && pod.Status.Phase == corev1.PodRunning:
+				summary.State += ", not Ready"
+			case c.Type == corev1.PodScheduled:
+				summary.State += ": " + c.Message
+			}
+		}
 		for _, status := range pod.Status.ContainerStatuses {
 			summary.Restarts += status.RestartCount
 			if waiting := status.State.Waiting; waiting != nil {
@@ -172,12 +230,17 @@ func (r *explainReport) text(p *screen.Printer) {
 			body(p)
 		}
 	}
-	section("Facts", true, r.printFacts)
+	section("Facts"+withAge(", last changed %s ago", r.FactsChanged), true, r.printFacts)
 	section("Decision", len(r.Decision) > 0, r.printDecision)
 	section("Labels that Mooring owns", len(r.Labels)+len(r.LabelWarnings) > 0, r.printLabels)
 	section("Yet to change", r.Pending != nil, func(p *screen.Printer) { r.Pending.print(p) })
-	section("Pods", len(r.Pods) > 0, r.printPods)
-	section("Next", len(r.Problems) > 0 || r.Remedy != "", r.printNext)
+	section("Pods"+withAge(", as last reported %s ago", r.OfflineSince), len(r.Pods) > 0, r.printPods)
+	section("Notes", len(r.Notes) > 0, func(p *screen.Printer) {
+		for _, n := range r.Notes {
+			n.print(p, "  ")
+		}
+	})
+	section("Next", len(r.Problems)+len(r.Services) > 0 || r.Remedy != "", r.printNext)
 }
 
 func (r *explainReport) printFacts(p *screen.Printer) {
@@ -188,8 +251,11 @@ func (r *explainReport) printFacts(p *screen.Printer) {
 	}
 	var rows [][]screen.Text
 	add := func(name string, value screen.Text) { rows = append(rows, []screen.Text{screen.Plain(name), value}) }
-	if !r.FactsAreCurrent {
-		add("boot", screen.Warning("an earlier one, so the proxies and checks below are history"))
+	if r.History != "" {
+		p.Linef("  %s", screen.Warning("The proxies and checks below are history: "+r.History+"."))
+	}
+	if f.AgentVersion != "" {
+		add("agent", screen.Plain(f.AgentVersion))
 	}
 	if f.Cloud == nil {
 		add("cloud", screen.Warning("unknown"))
@@ -205,23 +271,41 @@ func (r *explainReport) printFacts(p *screen.Printer) {
 		if proxy.Backend != "" {
 			text += " (" + string(proxy.Backend) + ")"
 		}
-		add("proxy", screen.Plain(text+": "+string(proxy.State)))
+		if text = joinClauses(text, string(proxy.State), string(proxy.Problem), proxy.Detail); proxy.Problem == "" {
+			add("proxy", screen.Plain(text))
+		} else {
+			add("proxy", screen.Bad(text))
+		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(f.Labels)) {
 		add("host label", screen.Plain(key+"="+f.Labels[key]))
 	}
 	for _, check := range f.Checks {
-		text := strings.TrimSuffix(fmt.Sprintf("%s at %s: %s: %s", check.Service, check.Address, check.Cause, check.Detail), ": ")
-		if check.Cause == api.CauseReachable {
-			add("check", screen.Good(text))
-		} else {
-			add("check", screen.Bad(text))
+		origin := "check from the host"
+		if check.From == facts.FromPod {
+			origin = "check from a pod"
+		}
+		text := joinClauses(strings.TrimSuffix(check.Service+" at "+check.Address, " at "), string(check.Cause), check.Detail)
+		switch outcome := check.Cause.Outcome(); {
+		case r.History != "":
+			add(origin, screen.Plain(text))
+		case outcome == api.OutcomeWorks:
+			add(origin, screen.Good(text))
+		case outcome == api.OutcomeNodeFault:
+			add(origin, screen.Bad(text))
+		default:
+			add(origin, screen.Warning(text))
 		}
 	}
 	for _, w := range f.Warnings {
 		add("warning", screen.Warning(string(w.Source)+": "+w.Message))
 	}
 	p.Table("  ", rows)
+}
+
+// joinClauses joins with colons those that are not empty.
+func joinClauses(clauses ...string) string {
+	return strings.Join(slices.DeleteFunc(clauses, func(s string) bool { return s == "" }), ": ")
 }
 
 func (r *explainReport) printDecision(p *screen.Printer) {
@@ -270,7 +354,10 @@ func (r *explainReport) printNext(p *screen.Printer) {
 		t.print(p, "    ")
 		reasonShown = reasonShown || t.Reason == r.Reason
 	}
-	if !reasonShown && (len(r.Problems) == 0 || r.Reason != api.ReasonManaged) {
+	for _, t := range r.Services {
+		t.print(p, "  ")
+	}
+	if !reasonShown && (len(r.Problems)+len(r.Services) == 0 || r.Reason != api.ReasonManaged) {
 		p.Linef("  %s", r.Reason)
 		r.print(p, "    ")
 	}

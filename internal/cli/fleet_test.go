@@ -78,6 +78,8 @@ func crashed(message string) corev1.ContainerStatus {
 }
 
 func testReports(c cluster) {
+	// An age comes from the stored condition, which the coordinator writes after the labels.
+	c.kubectl("wait", "nodes", "--selector=where", `--for=jsonpath={.status.conditions[?(@.type=="`+api.ConditionClusterIPReachable+`")].reason}`)
 	for name, args := range map[string]string{
 		"status":          "status",
 		"status-healthy":  "status --site factory",
@@ -152,7 +154,7 @@ subjects: [{kind: User, name: reader}]
 
 func testCompletion(c cluster) {
 	for line, want := range map[string]string{
-		"explain factory":  "factory-1\nfactory-2\n:4\n",
+		"explain factory":  "factory-1\nfactory-2\nfactory\n:4\n",
 		"approve ":         "factory\nshop\n:4\n",
 		"approve shop ":    ":4\n",
 		"check --site s":   "shop\n:4\n",
@@ -172,13 +174,13 @@ func testMistakes(c cluster) {
 ---
 {apiVersion: v1, kind: Service, metadata: {name: udp}, spec: {ports: [{port: 53, protocol: UDP}]}}`)
 	for args, want := range map[string]string{
-		"statsu":                "Did you mean this?",
-		"status -o yaml":        "write text or json",
-		"status --timeout 1s":   "pass both",
-		"status --site fatcory": `there is no Site "fatcory", only factory, shop`,
-		"status --token=wrong --server=https://127.0.0.1:1": "the cluster does not answer",
+		"statsu":                               "Did you mean this?",
+		"status -o yaml":                       "write text or json",
+		"status --timeout 1s":                  "pass both",
+		"status --site fatcory":                `there is no Site "fatcory", only factory, shop`,
+		"status " + deadServer(c.t):            "the cluster does not answer",
 		"nodes -l a=b=c":                       "--selector",
-		"explain":                              "give one name: kubectl mooring explain NODE",
+		"explain":                              "give one name: kubectl mooring explain NODE|SITE",
 		"explain nope":                         `there is no node "nope"`,
 		"plan --prune":                         "name some with -f",
 		"plan -f nope.yaml":                    "nope.yaml: no such file",
@@ -215,7 +217,7 @@ func testWait(c cluster) {
 	c.awaitSecondPoll(mark)
 	c.expect(c.run("status", "--site=factory", "--wait", "--timeout=1ms"), 1, "LocalFirewall on factory-2")
 	c.report("factory-2", factsOf(api.CauseReachable, oursLive))
-	c.expect(<-waited, 0, "Waiting: 1 node in trouble", "All is well on 2 nodes.")
+	c.expect(<-waited, 0, "Waiting: 1 Site in trouble; 1 node in trouble", "All is well on 2 nodes.")
 }
 
 // awaitSecondPoll waits until status --wait has found a reason to wait.

@@ -6,8 +6,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
@@ -30,6 +32,17 @@ func plural[N int | int32](n N, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// age returns the time since t as kubectl prints it. This machine's clock may be behind the cluster's.
+func age(t time.Time) string { return duration.HumanDuration(max(0, time.Since(t))) }
+
+// withAge formats the age of t, or returns "" if t is unknown.
+func withAge(format string, t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return fmt.Sprintf(format, age(t))
 }
 
 func orDash[S ~string](s S) screen.Text { return screen.Plain(cmp.Or(s, "-")) }

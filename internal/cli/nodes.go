@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
@@ -52,13 +53,14 @@ func nodesCommand(s *session) *cobra.Command {
 
 // nodeSummary is the current state of a node.
 type nodeSummary struct {
-	Name    string   `json:"name"`
-	Site    string   `json:"site"`
-	Cloud   string   `json:"cloud"`
-	Roles   []string `json:"roles"`
-	Offline bool     `json:"offline"`
-	Managed bool     `json:"managed"`
-	// Proxies is null when they are unknown.
+	Name         string    `json:"name"`
+	Site         string    `json:"site"`
+	Cloud        string    `json:"cloud"`
+	Roles        []string  `json:"roles"`
+	Offline      bool      `json:"offline"`
+	OfflineSince time.Time `json:"offlineSince,omitzero"`
+	Managed      bool      `json:"managed"`
+	// Proxies is null when they are unknown, as on a node that has stopped reporting.
 	Proxies []facts.Proxy `json:"proxies"`
 	// Reason says why the node does or does not get the managed proxy. StoredReason is the one that the coordinator last wrote.
 	Reason       api.Reason     `json:"reason"`
@@ -69,10 +71,10 @@ type nodeSummary struct {
 
 func summarizeNode(n *simulate.Node) nodeSummary {
 	summary := nodeSummary{
-		Name: n.Name, Site: n.Stored.Site, Cloud: n.Labels[api.LabelCloud], Roles: rolesOf(n), Offline: n.Offline, Managed: n.Stored.Managed,
+		Name: n.Name, Site: n.Stored.Site, Cloud: n.Labels[api.LabelCloud], Roles: rolesOf(n), Offline: n.Offline, OfflineSince: n.OfflineSince, Managed: n.Stored.Managed,
 		Reason: n.Planned.Reason, StoredReason: n.Stored.Reason, Reachability: n.Reach, Problems: nodeProblems(n),
 	}
-	if n.CurrentFacts != nil {
+	if n.Reporting() {
 		summary.Proxies = n.CurrentFacts.Proxies
 	}
 	return summary
@@ -80,7 +82,7 @@ func summarizeNode(n *simulate.Node) nodeSummary {
 
 func (n nodeSummary) reachabilityText() screen.Text {
 	if n.Offline {
-		return screen.Warning(problemOffline)
+		return screen.Warning(string(problemOffline) + withAge(" for %s", n.OfflineSince))
 	}
 	return reachabilityText(n.Reachability)
 }

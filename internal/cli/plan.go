@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -41,7 +42,7 @@ func planCommand(s *session) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			r := newPlanReport(c)
+			r := newPlanReport(c, s.serviceRanges(cmd.Context(), c))
 			return s.printReport(r, r.readErrors, r.Differs || r.hasFindings())
 		},
 	}
@@ -101,19 +102,23 @@ func newNodeChange(n *simulate.Node) nodeChange {
 	}
 }
 
-// ignoredReasons are not listed as problems. Held is reported separately, and the others only mean that a new proxy has not synced yet.
-var ignoredReasons = []v1alpha1.ConditionReason{v1alpha1.ReasonNodesUnserved, v1alpha1.ReasonUnproven, v1alpha1.ReasonRestarting, v1alpha1.ReasonHeld}
+// ignoredReasons are not listed as problems. Held is reported separately, and the others describe the
+// nodes as they are now, which no change to a Site is to blame for.
+var ignoredReasons = append([]v1alpha1.ConditionReason{
+	v1alpha1.ReasonHeld, v1alpha1.ReasonUnproven, v1alpha1.ReasonRestarting, v1alpha1.ReasonNoNodes, v1alpha1.ReasonNodesOffline,
+}, nodeReasons...)
 
-func newPlanReport(c *simulate.Cluster) *planReport {
+func newPlanReport(c *simulate.Cluster, serviceRanges []netip.Prefix) *planReport {
 	r := &planReport{Planned: c.Planned, Config: c.Config, Sites: []siteChange{}, Nodes: []nodeChange{}, readErrors: readErrors{c.Unread}}
 	if !c.Planned {
 		return r
 	}
+	r.Config.Warnings = slices.Concat(r.Config.Warnings, lintConfig(c.Effective))
 	for _, site := range c.Sites {
 		final := site.Outcome
 		change := siteChange{
 			Name: site.Name, Action: site.Action, Paused: site.Paused || c.Config.Paused, DaemonSet: site.DaemonSet,
-			Nodes: final.Nodes, Managed: final.Managed, Held: final.Brake.Nodes,
+			Nodes: final.Nodes, Managed: final.Managed, Held: final.Brake.Nodes, Problems: lintSite(site.Spec, serviceRanges),
 		}
 		for _, condition := range final.Conditions {
 			if reason := v1alpha1.ConditionReason(condition.Reason); reportsProblem(condition) && !slices.Contains(ignoredReasons, reason) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -33,6 +34,12 @@ func adviceFor[T interface {
 func causeAdvice(c api.Cause) advice   { return adviceFor(c, "docs/troubleshooting.md") }
 func reasonAdvice(r api.Reason) advice { return adviceFor(r, "docs/decisions.md") }
 
+// on puts a node's name into the commands of the remedy.
+func (a advice) on(node string) advice {
+	a.Remedy = strings.ReplaceAll(a.Remedy, "NODE", node)
+	return a
+}
+
 func (a advice) print(p *screen.Printer, indent string) {
 	if a.Remedy != "" {
 		p.Linef("%s%s", indent, a.Remedy)
@@ -62,6 +69,8 @@ type nodeProblem struct {
 	Cause   api.Cause   `json:"cause,omitempty"`
 	Reason  api.Reason  `json:"reason,omitempty"`
 	Message string      `json:"message"`
+	// Since is absent if the cluster does not record when the problem began.
+	Since time.Time `json:"since,omitzero"`
 	advice
 }
 
@@ -78,16 +87,19 @@ func nodeProblems(n *simulate.Node) []nodeProblem {
 	problems := []nodeProblem{}
 	site, reason := cmp.Or(n.Stored.Site, n.Planned.Site), n.Planned.Reason
 	add := func(t nodeProblem) {
-		t.Remedy = strings.NewReplacer("explain NODE", "explain "+n.Name, "approve SITE", "approve "+site).Replace(t.Remedy)
+		t.Remedy = strings.ReplaceAll(t.on(n.Name).Remedy, "approve SITE", "approve "+site)
 		problems = append(problems, t)
 	}
 	switch reach := n.Reach; {
 	case n.Offline && (site != "" || reach.Status != ""):
-		add(nodeProblem{Kind: problemOffline, Message: "The kubelet has stopped reporting.", advice: causeAdvice(api.CauseAgentNotRunning)})
+		add(nodeProblem{Kind: problemOffline, Since: n.OfflineSince, Message: "The kubelet stopped reporting" + withAge(" %s ago", n.OfflineSince) + ".", advice: causeAdvice(api.CauseAgentNotRunning)})
 	case reach.Status == metav1.ConditionFalse:
-		add(nodeProblem{Kind: problemUnreachable, Cause: reach.Cause, Message: reach.Message, advice: causeAdvice(reach.Cause)})
+		add(nodeProblem{Kind: problemUnreachable, Cause: reach.Cause, Since: reach.Since, Message: reach.Message + withAge(" Checks have failed for %s.", reach.Since), advice: causeAdvice(reach.Cause)})
+	case reach.Status == metav1.ConditionUnknown && n.Facts == nil && n.FactsError == "":
+		add(nodeProblem{Kind: problemUnchecked, Cause: reach.Cause, Since: n.Created, advice: causeAdvice(reach.Cause),
+			Message: "The agent has never reported. The node joined " + age(n.Created) + " ago."})
 	case reach.Status == metav1.ConditionUnknown:
-		add(nodeProblem{Kind: problemUnchecked, Cause: reach.Cause, Message: reach.Message, advice: causeAdvice(reach.Cause)})
+		add(nodeProblem{Kind: problemUnchecked, Cause: reach.Cause, Since: reach.Since, Message: reach.Message + withAge(" There has been no result for %s.", reach.Since), advice: causeAdvice(reach.Cause)})
 	}
 	if n.ProviderFailure != "" {
 		add(nodeProblem{Kind: problemProviderProxy, Reason: reason, Message: "Pod " + n.ProviderFailure + ".", advice: reasonAdvice(reason)})

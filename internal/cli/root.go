@@ -71,7 +71,7 @@ func Main(ctx context.Context, argv []string, streams Streams) int {
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		s.progress.Linef("Interrupted.")
 	default:
-		s.progress.Linef("%s %s", screen.Bad("error:"), screen.Lines(err.Error()))
+		s.progress.Linef("%s %s", screen.Bad("error:"), screen.Lines(strings.ReplaceAll(err.Error(), "\n\t", "\n  "))) // cobra indents its suggestions with tabs
 	}
 	return exitError
 }
@@ -100,5 +100,6 @@ and with 2 when it could not check.`,
 		statusCommand(s), nodesCommand(s), explainCommand(s), checkCommand(s), planCommand(s),
 		approveCommand(s), retryCommand(s), pauseCommand(s), resumeCommand(s), imagesCommand(s), bootstrapCommand(s), uninstallCommand(s),
 	)
+	root.AddCommand(supportBundleCommand(s), versionCommand(s))
 	return root
 }

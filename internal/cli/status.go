@@ -43,6 +43,7 @@ func statusCommand(s *session) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			r.Notes = append(r.Notes, s.kubeletNotes(cmd.Context(), r.selected)...)
 			return s.printReport(r, r.readErrors, !r.Healthy || wait && !r.settled())
 		},
 	}
@@ -64,13 +65,23 @@ type statusReport struct {
 	Sites      []siteSummary   `json:"sites"`
 	NodeCount  int             `json:"nodeCount"`
 	// Nodes lists only the nodes that have a problem.
-	Nodes []nodeSummary `json:"nodesInTrouble"`
+	Nodes    []nodeSummary    `json:"nodesInTrouble"`
+	Services []serviceProblem `json:"servicesInTrouble"`
+	// Notes are no findings.
+	Notes []note `json:"notes"`
 	// Pending are the nodes and DaemonSets that the coordinator has yet to change.
 	Pending []string `json:"pending"`
 	// LabelWarnings names the nodes on which a role or a synced label could not be set.
 	LabelWarnings []string `json:"nodesWithLabelWarnings"`
 	readErrors
+
+	// selected are the nodes that the report covers, and working counts those whose checks pass.
+	selected []simulate.Node
+	working  int
 }
+
+// nodeReasons are the reasons of a Site's Ready condition that only sum up the problems of its nodes.
+var nodeReasons = []v1alpha1.ConditionReason{v1alpha1.ReasonNodesUnserved, v1alpha1.ReasonServicesFail, v1alpha1.ReasonNodesUnchecked}
 
 type siteSummary struct {
 	Name   string `json:"name"`
@@ -84,13 +95,15 @@ type siteSummary struct {
 	faults []metav1.Condition
 }
 
-func summarizeSite(c *simulate.Cluster, site *simulate.Site) siteSummary {
+// summarizeSite takes an empty Site for a fault only if the user has named it, because one may have scaled to zero.
+func summarizeSite(c *simulate.Cluster, site *simulate.Site, isNamed bool) siteSummary {
 	summary := siteSummary{Name: site.Name, Paused: site.Paused, Outdated: site.Outdated, SiteStatus: site.Status, rollingOut: site.RollingOut}
 	// The node whose proxy is restarting has none for a moment, which makes the Site not Ready.
 	onlyRestarting := site.RollingOut && !slices.ContainsFunc(c.Nodes, func(n simulate.Node) bool { return n.In(site.Name) && n.Unserved && !n.Restarting })
 	for _, condition := range site.Status.Conditions {
 		switch reason := v1alpha1.ConditionReason(condition.Reason); {
 		case reason == v1alpha1.ReasonOutranked: // with spec.priority, an overlap may be intended
+		case reason == v1alpha1.ReasonNoNodes && !isNamed:
 		case reason == v1alpha1.ReasonRestarting, reason == v1alpha1.ReasonNodesUnserved && onlyRestarting:
 		case reportsProblem(condition):
 			summary.faults = append(summary.faults, condition)
@@ -144,6 +157,13 @@ func (s *session) status(ctx context.Context, sites siteFlag) (*statusReport, er
 	if err != nil {
 		return nil, err
 	}
+	return s.statusOf(ctx, c, sites)
+}
+
+// statusOf reports on the Sites, and leaves the cluster as it is.
+func (s *session) statusOf(ctx context.Context, whole *simulate.Cluster, sites siteFlag) (*statusReport, error) {
+	c := new(*whole)
+	c.Nodes, c.Sites = slices.Clone(c.Nodes), slices.Clone(c.Sites)
 	if err := sites.filter(c); err != nil {
 		return nil, err
 	}
@@ -154,11 +174,12 @@ func (s *session) status(ctx context.Context, sites siteFlag) (*statusReport, er
 	r := &statusReport{
 		Namespace: s.namespace, Config: c.Config, NodeCount: len(c.Nodes), readErrors: readErrors{c.Unread},
 		RollingOut: []string{}, Sites: []siteSummary{}, Nodes: []nodeSummary{}, Pending: []string{}, LabelWarnings: []string{},
+		Services: serviceProblems(ctx, client, c), Notes: notesOn(c.Nodes, whole.Nodes), selected: c.Nodes,
 	}
 	r.Leader, err = findLeader(ctx, client, s.namespace)
 	r.addError(err)
 	for _, site := range c.Sites {
-		r.Sites = append(r.Sites, summarizeSite(c, &site))
+		r.Sites = append(r.Sites, summarizeSite(c, &site, len(sites) > 0))
 		if site.RollingOut {
 			r.RollingOut = append(r.RollingOut, site.Name)
 		} else if site.DaemonSet.Action != "" {
@@ -169,6 +190,9 @@ func (s *session) status(ctx context.Context, sites siteFlag) (*statusReport, er
 		n := &c.Nodes[i]
 		if summary := summarizeNode(n); len(summary.Problems) > 0 {
 			r.Nodes = append(r.Nodes, summary)
+		}
+		if n.Reach.Status == metav1.ConditionTrue {
+			r.working++
 		}
 		if n.Changes() {
 			r.Pending = append(r.Pending, n.Name)
@@ -206,7 +230,9 @@ func (r *statusReport) findings() []string {
 	add(troubled > 0, plural(troubled, "Site")+" in trouble")
 	add(updating > 0, plural(updating, "Site")+" updating")
 	add(len(r.Nodes) > 0, plural(len(r.Nodes), "node")+" in trouble")
+	add(len(r.Services) > 0, plural(len(r.Services), "Service")+" in trouble")
 	add(len(r.Pending) > 0, plural(len(r.Pending), "change")+" pending")
+	add(len(findings)+len(r.Unread) == 0 && r.working == 0, "no node has been seen working")
 	return findings
 }
 
@@ -225,6 +251,11 @@ func (r *statusReport) text(p *screen.Printer) {
 	}
 	r.printSites(p)
 	r.printNodes(p)
+	printServices(p, r.Services)
+	for _, n := range r.Notes {
+		p.Linef("")
+		n.print(p, "")
+	}
 
 	p.Linef("")
 	if len(r.Pending) > 0 {
@@ -233,16 +264,27 @@ func (r *statusReport) text(p *screen.Printer) {
 	if len(r.LabelWarnings) > 0 {
 		p.Linef("Some labels were refused on %s. See kubectl mooring explain.", shortList(r.LabelWarnings))
 	}
-	switch {
+	switch empty := r.emptySites(); {
 	case r.Healthy && !r.settled():
-		p.Linef("%s", screen.Good("Nothing is wrong on "+plural(r.NodeCount, "node")+". Still rolling out: "+shortList(r.RollingOut)+"."))
+		p.Linef("%s", screen.Good("Nothing is wrong on "+plural(r.working, "node")+". Still rolling out: "+shortList(r.RollingOut)+"."))
+	case r.Healthy && len(empty) > 0:
+		p.Linef("%s", screen.Warning("Nothing is wrong on "+plural(r.working, "node")+". No node is in "+shortList(empty)+"."))
 	case r.Healthy:
-		p.Linef("%s", screen.Good("All is well on "+plural(r.NodeCount, "node")+"."))
+		p.Linef("%s", screen.Good("All is well on "+plural(r.working, "node")+"."))
 	case len(r.Findings) > 0:
 		p.Linef("%s", screen.Bad(sentence(strings.Join(r.Findings, "; "))))
 	default:
 		p.Linef("%s", screen.Warning("Nothing is wrong in what could be read."))
 	}
+}
+
+func (r *statusReport) emptySites() (names []string) {
+	for _, site := range r.Sites {
+		if site.Nodes == 0 {
+			names = append(names, site.Name)
+		}
+	}
+	return names
 }
 
 func (r *statusReport) leaderText() screen.Text {
@@ -288,8 +330,8 @@ func (r *statusReport) printSites(p *screen.Printer) {
 	p.Table("", rows)
 	for _, site := range r.Sites {
 		for _, c := range site.Conditions {
-			// Unserved nodes are listed below, and the brake has a condition of its own.
-			if reportsProblem(c) && c.Reason != string(v1alpha1.ReasonNodesUnserved) && (c.Reason != string(v1alpha1.ReasonHeld) || c.Type != string(v1alpha1.ConditionReady)) {
+			// The nodes are listed below, and the brake has a condition of its own.
+			if reportsProblem(c) && !slices.Contains(nodeReasons, v1alpha1.ConditionReason(c.Reason)) && (c.Reason != string(v1alpha1.ReasonHeld) || c.Type != string(v1alpha1.ConditionReady)) {
 				p.Linef("  %s: %s: %s", site.Name, conditionTitle(c), c.Message)
 			}
 		}
@@ -298,6 +340,8 @@ func (r *statusReport) printSites(p *screen.Printer) {
 
 func conditionTitle(c metav1.Condition) screen.Text {
 	switch title := c.Type + " (" + c.Reason + ")"; {
+	case c.Status == metav1.ConditionUnknown:
+		return screen.Warning(c.Reason + withAge(" for %s", c.LastTransitionTime.Time))
 	case c.Type == string(v1alpha1.ConditionReady):
 		return screen.Warning(c.Reason)
 	case c.Reason == string(v1alpha1.ReasonRestarting):
@@ -326,6 +370,9 @@ func (site siteSummary) state() screen.Text {
 	}
 	if len(site.faults) > 0 {
 		return screen.Bad(state)
+	}
+	if site.Nodes == 0 {
+		return screen.Warning(state)
 	}
 	return screen.Good(state)
 }

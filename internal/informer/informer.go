@@ -63,6 +63,8 @@ type Informer[T any] struct {
 	OnChange func(old, current *T)
 	// OnSynced, if set before Run, is called once, after OnChange has been called for the whole first list.
 	OnSynced func()
+	// OnRead, if set before Run or Load, is called with each whole object before it is transformed.
+	OnRead func(runtime.Object)
 
 	source    Source
 	lw        *cache.ListWatch

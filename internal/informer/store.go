@@ -27,6 +27,9 @@ func (m *Informer[T]) entryOf(object runtime.Object) *entry[T] {
 	if transformed, ok := object.(*entry[T]); ok {
 		return transformed
 	}
+	if m.OnRead != nil {
+		m.OnRead(object)
+	}
 	return &entry[T]{cache.MetaObjectToName(object.(metav1.Object)), m.transform(object)}
 }
 

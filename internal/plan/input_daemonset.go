@@ -63,11 +63,15 @@ func DaemonSetFrom(d *appsv1.DaemonSet, namespace string) *DaemonSet {
 	}
 	ds.needsProxy = ds.Runs == ProgramCilium && !slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), setsAPIAddress)
 	ds.Selector, ds.PodLabels = d.Spec.Selector, d.Spec.Template.Labels
-	ds.placement = &corev1.PodSpec{
+	ds.placement = placementOf(spec)
+	return ds
+}
+
+func placementOf(spec *corev1.PodSpec) *corev1.PodSpec {
+	return &corev1.PodSpec{
 		NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity,
 		Tolerations: slices.Concat(spec.Tolerations, controllerTolerations()),
 	}
-	return ds
 }
 
 // isOurs accepts our label or our annotation, so that an edit which drops one does not orphan the DaemonSet.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/state"
@@ -103,3 +104,8 @@ func (s *Site) Unpaused() (*Site, bool) {
 
 // Revision returns the name of the template of one of our DaemonSets.
 func Revision(ds *appsv1.DaemonSet) string { return ds.Spec.Template.Annotations[annotationRevision] }
+
+// WouldRun reports whether a DaemonSet with this template, on the host's network, would have a pod on the node.
+func WouldRun(template *corev1.PodSpec, node *Node) bool {
+	return (&DaemonSet{placement: placementOf(template)}).wouldRun(node, node.Labels.Set())
+}

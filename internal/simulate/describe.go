@@ -31,7 +31,7 @@ func (s *simulation) describe(ctx context.Context, pods []*plan.Pod) {
 
 	agentRuns := map[string]bool{}
 	for _, pod := range pods {
-		if pod.Kind == plan.PodAgent && pod.Running {
+		if pod.Kind == plan.PodAgent && pod.Running && !pod.Unready {
 			agentRuns[pod.Node] = true
 		}
 	}
@@ -40,6 +40,7 @@ func (s *simulation) describe(ctx context.Context, pods []*plan.Pod) {
 		n, present := describeNode(node), &first.nodes[i]
 		n.AgentRuns = agentRuns[n.Name]
 		n.Reach = s.reach(node, present.Reachability, n.AgentRuns)
+		s.observed.addTo(&n, node)
 		n.Unserved, n.Doubled, n.ProviderFailure = present.Summary.Unserved, present.Summary.Doubled, present.Summary.ProviderFailure
 		n.Marks, n.Planned = first.snapshot.Marks(node), n.Stored
 		if s.result.Planned {
@@ -57,6 +58,7 @@ func (s *simulation) describe(ctx context.Context, pods []*plan.Pod) {
 		site := s.siteResults[name]
 		site.Name, site.Outdated = name, outdated[name]
 		if planned := m.site(name); planned != nil && planned.DeletionTimestamp == nil {
+			site.Spec = &planned.Spec
 			site.Image = first.snapshot.ImageFor(&planned.Site)
 		}
 		if s.result.Planned {
@@ -87,6 +89,8 @@ func describeNode(node *plan.Node) Node {
 	return n
 }
 
+const agentIsSilent = "The agent does not run on this node, or cannot keep its report current."
+
 // reach reports a stopped agent at once. The coordinator waits 30 s to save writes,
 // but here that would present an old result as current.
 func (s *simulation) reach(node *plan.Node, planned plan.Reachability, agentRuns bool) Reach {
@@ -94,7 +98,7 @@ func (s *simulation) reach(node *plan.Node, planned plan.Reachability, agentRuns
 	case s.podsUnread:
 		planned = node.Reachability
 	case !agentRuns && planned.Status != "" && planned.Cause != api.CauseAgentNotRunning:
-		planned = plan.Reachability{Status: corev1.ConditionUnknown, Cause: api.CauseAgentNotRunning, Message: "The agent does not run on this node."}
+		planned = plan.Reachability{Status: corev1.ConditionUnknown, Cause: api.CauseAgentNotRunning, Message: agentIsSilent}
 	}
 	return Reach{
 		Status: metav1.ConditionStatus(planned.Status), Cause: planned.Cause,

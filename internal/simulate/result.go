@@ -1,7 +1,10 @@
 package simulate
 
 import (
+	"net/netip"
 	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -9,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/plan"
@@ -31,7 +35,15 @@ type Cluster struct {
 	// shows no changes, and has the stored reasons and statuses.
 	Planned bool
 
+	// CoordinatorVersion is that of the last leader, and is empty if it has published none.
+	ServerVersion, CoordinatorVersion string
+	CoordinatorImages                 []string
+	// APIServiceIPs are the ClusterIPs of default/kubernetes.
+	APIServiceIPs []netip.Addr
+
 	Config Config
+	// Effective is the config that the plan used.
+	Effective config.Config
 	// Table is the decision table.
 	Table []Row
 	// DefaultImage is the kube-proxy image of a Site with no settings.
@@ -71,6 +83,8 @@ type Site struct {
 	Name string
 	// Stored is nil for a Site that is only proposed, or gone.
 	Stored *v1alpha1.Site
+	// Spec is the one that the plan used. It is nil for a Site that is deleted.
+	Spec   *v1alpha1.SiteSpec
 	Paused bool
 	// Status is as it would be written now, and Outcome as it would be in the end.
 	Status, Outcome v1alpha1.SiteStatus
@@ -120,6 +134,11 @@ type Node struct {
 	Gated          bool
 	// AgentRuns is also false if the pods could not be listed.
 	AgentRuns bool
+	// Agent is zero if the node has no agent's pod.
+	Agent       AgentPod
+	InternalIPs []netip.Addr
+	// OfflineSince is zero if the node is online.
+	Created, OfflineSince time.Time
 
 	// Facts is nil if there are none, or if FactsError says why they are unreadable.
 	Facts      *facts.Facts
@@ -153,6 +172,13 @@ type Node struct {
 	Marks plan.Marks
 }
 
+// AgentPod is the agent's pod on a node.
+type AgentPod struct {
+	Name, Container, Image string
+	// UnreadySince is zero while the pod is Ready.
+	UnreadySince time.Time
+}
+
 // Placement is a node's Site, and who proxies it.
 type Placement struct {
 	Site    string     `json:"site"`
@@ -165,6 +191,8 @@ type Reach struct {
 	Status  metav1.ConditionStatus `json:"status"`
 	Cause   api.Cause              `json:"cause"`
 	Message string                 `json:"message,omitempty"`
+	// Since is when the status last changed. It is zero if the coordinator has yet to store that.
+	Since time.Time `json:"since,omitzero"`
 }
 
 // Changes reports whether the coordinator would write to the node.
@@ -175,12 +203,17 @@ func (n *Node) ReasonChanges() bool {
 	return n.Planned.Reason != n.Stored.Reason && (n.Planned.Site != "" || n.Stored.Reason != "")
 }
 
+// Reporting reports whether CurrentFacts are there, and are being kept up to date.
+func (n *Node) Reporting() bool {
+	return n.CurrentFacts != nil && !n.Offline && n.Reach.Cause != api.CauseAgentNotRunning
+}
+
 // In reports whether the node is in the Site, or would move to it.
 func (n *Node) In(site string) bool { return n.Stored.Site == site || n.Planned.Site == site }
 
 // Node returns the node of that name, or nil.
 func (c *Cluster) Node(name string) *Node {
-	if i := slices.IndexFunc(c.Nodes, func(n Node) bool { return n.Name == name }); i >= 0 {
+	if i, found := slices.BinarySearchFunc(c.Nodes, name, func(n Node, name string) int { return strings.Compare(n.Name, name) }); found {
 		return &c.Nodes[i]
 	}
 	return nil

@@ -55,6 +55,7 @@ type simulation struct {
 	failed map[cluster.Source]bool
 	// podsUnread is set if the pods in Mooring's namespace could not be listed.
 	podsUnread bool
+	observed   *observations
 	// siteResults is keyed by the Site's name.
 	siteResults map[string]Site
 	result      Cluster
@@ -65,11 +66,15 @@ func (s *simulation) read(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the cluster does not answer: %w", err)
 	}
+	s.observed = newObservations(s.namespace)
+	s.Nodes.OnRead, s.DaemonSets.OnRead = s.observed.node, s.observed.daemonSet
 	s.load(ctx, s.All())
 	s.result.Planned = !slices.ContainsFunc([]cluster.Source{s.Nodes, s.Sites, s.DaemonSets, s.Config, s.State}, func(m cluster.Source) bool { return s.failed[m] })
 
 	s.input = s.Cluster(s.Published().Settings)
 	s.input.ServerVersion = serverVersion
+	s.result.ServerVersion, s.result.CoordinatorVersion = "v"+serverVersion.String(), s.input.Published.CoordinatorVersion
+	s.result.APIServiceIPs = s.input.Addresses.ClusterIPs
 	if len(s.input.Cilium) > 0 {
 		configs, err := s.clients.CiliumNodeConfigs(ctx)
 		s.input.Cilium = append(s.input.Cilium, configs...)
@@ -114,12 +119,18 @@ func (s *simulation) noteUnread(err error) {
 func (s *simulation) readPods(ctx context.Context) []*plan.Pod {
 	var informers []cluster.Source
 	var lists []func() []*plan.Pod
-	for _, set := range cluster.PodSets(plan.Resolve(s.input)) {
+	for i, set := range cluster.PodSets(plan.Resolve(s.input)) {
 		m := set.Informer(s.clients, s.namespace)
+		if i == 0 {
+			m.OnRead = s.observed.ownPod
+		}
 		informers, lists = append(informers, m), append(lists, m.List)
 	}
 	s.load(ctx, informers)
-	s.podsUnread = s.failed[informers[0]]
+	if s.podsUnread = s.failed[informers[0]]; s.podsUnread {
+		s.observed.agentTemplate = nil // so no node is said to lack its agent
+	}
+	s.result.CoordinatorImages = s.observed.coordinatorImages
 	var pods []*plan.Pod
 	for _, list := range lists {
 		pods = append(pods, list()...)
@@ -144,7 +155,7 @@ func (s *simulation) useConfig(proposal Proposal) {
 		described.Source = ConfigLastGood
 	}
 	c.Paused = false
-	s.input.Config, s.result.Config = c, described
+	s.input.Config, s.result.Config, s.result.Effective = c, described, c.Config
 }
 
 // useSites applies the proposal as kubectl apply would.

@@ -89,6 +89,7 @@ tests:
       - {series: 'mooring_site_condition{site="factory", type="Ready", reason="NoImage"}', values: 0x20}
       - {series: 'mooring_site_condition{site="new", type="Ready", reason="NoNodes"}', values: 0x20}
       - {series: 'mooring_site_condition{site="dark", type="Ready", reason="NodesOffline"}', values: 0x20}
+      - {series: 'mooring_site_condition{site="mute", type="Ready", reason="NodesUnchecked"}', values: 0x20}
       - {series: 'mooring_site_condition{site="broken", type="Ready", reason="ServicesFail"}', values: 0x20}
       - {series: 'mooring_site_condition{site="held", type="Ready", reason="Held"}', values: 0x20}
       - {series: 'mooring_site_condition{site="shop", type="Ready", reason="Served"}', values: 1x20}

@@ -75,7 +75,7 @@ func (r *resources) create(ctx context.Context) (probe.Task, error) {
 	defer cancel()
 	task := probe.Task{Token: rand.Text(), SyncTimeout: r.Timeout}
 	if r.Service != nil {
-		task.Service, task.Endpoints = r.Service.addresses, r.Service.endpoints
+		task.Service, task.Endpoints, task.TLS = r.Service.addresses, r.Service.endpoints, r.Service.tls
 	}
 
 	r.createdAt = time.Now()

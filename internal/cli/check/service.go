@@ -12,6 +12,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/mooring-dev/mooring/api/facts"
 )
 
 // maxEndpoints keeps a report within the 4 KiB of a termination message.
@@ -23,6 +25,8 @@ type Service struct {
 	addresses, endpoints []netip.AddrPort
 	// local is set if internalTrafficPolicy is Local.
 	local bool
+	// tls is set for the API server, whose protocol is known.
+	tls bool
 	// endpointNodes holds the names of the nodes that have a ready endpoint.
 	endpointNodes map[string]bool
 }
@@ -54,7 +58,7 @@ func FindService(ctx context.Context, client kubernetes.Interface, reference str
 		return nil, err
 	}
 	s := &Service{
-		name: path, addresses: addresses(service.Spec.ClusterIPs, port.Port),
+		name: path, tls: path == facts.APIService, addresses: addresses(service.Spec.ClusterIPs, port.Port),
 		local: policy != nil && *policy == corev1.ServiceInternalTrafficPolicyLocal, endpointNodes: map[string]bool{},
 	}
 	for _, slice := range endpointSlices.Items {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
@@ -66,23 +67,26 @@ func reportResult(n *simulate.Node, ended *corev1.ContainerStateTerminated, serv
 	// The new Service answered, so the proxy works. The fault is in this Service's endpoints, or on the path to them.
 	result.Detail = describe(service.name, report.Service[i])
 	unreached := slices.DeleteFunc(slices.Clone(report.Endpoints), func(a probe.Attempt) bool { return !a.Failed() })
-	_, stale := n.CurrentFacts.Foreign(facts.Stale)
 	switch {
 	case !service.hasEndpointsFor(n.Name):
 		result.Cause = api.CauseNoEndpoints
+	case report.Service[i].Outcome == probe.Stalled: // only the agent measures the path
+		result.Cause = api.CauseUnknown
 	case len(unreached) > 0:
-		result.Cause = api.CauseSomeEndpointsUnreachable
-		if len(unreached) == len(report.Endpoints) {
+		switch {
+		case len(unreached) < len(report.Endpoints):
+			result.Cause = api.CauseSomeEndpointsUnreachable
+		case slices.ContainsFunc(unreached, func(a probe.Attempt) bool { return a.Outcome != probe.Refused }):
 			result.Cause = api.CauseEndpointsUnreachable
+		default:
+			result.Cause = api.CauseEndpointsRefuse
 		}
 		result.Detail += fmt.Sprintf("; tried directly, %d of %d endpoints fail: %s %s", len(unreached), len(report.Endpoints), unreached[0].Address, unreached[0].Outcome)
 	case len(report.Endpoints) == 0 || len(service.endpoints) == maxEndpoints: // not all were tried
 		result.Cause = api.CauseUnknown
-	case stale:
-		result.Cause = api.CauseShadowed
 	default:
-		result.Cause = api.CauseLocalFirewall
-		result.Detail += ", though every endpoint answers"
+		result.Cause = api.CauseUnknown
+		result.Detail += ", though the proxy is current and every endpoint answers"
 	}
 	return result
 }
@@ -100,7 +104,7 @@ func newServiceCause(n *simulate.Node, outcome probe.Outcome) api.Cause {
 		return api.CauseWrongServer
 	case !n.AgentRuns || f == nil || f.Proxies == nil:
 		return api.CauseUnknown
-	case has(facts.Live) && (n.Reach.Cause == api.CauseLocalFirewall || n.Reach.Cause == api.CauseShadowed):
+	case n.Reach.Status == metav1.ConditionFalse:
 		return n.Reach.Cause
 	case has(facts.Live):
 		return api.CauseUnknown

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
@@ -36,24 +37,29 @@ func TestCauses(t *testing.T) {
 		verdict Verdict
 		cause   api.Cause
 	}{
-		"an empty report":          {verdict: Unchecked},
-		"a report that skips half": {service: backed, report: fresh(probe.Answered), verdict: Unchecked},
-		"one family of two":        {proxies: []facts.Proxy{}, report: fresh(probe.Answered, probe.NoRoute), verdict: Failed, cause: api.CauseNoRoute},
-		"a stranger":               {report: fresh(probe.WrongServer), verdict: Failed, cause: api.CauseWrongServer},
-		"unknown proxies":          {report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseUnknown},
-		"a proxy that is starting": {proxies: []facts.Proxy{stale, {State: facts.Starting}}, report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseProxyNotSynced},
-		"a live proxy that lags":   {proxies: []facts.Proxy{live}, agent: api.CauseReachable, report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseUnknown},
-		"the agent knows more":     {proxies: []facts.Proxy{live}, agent: api.CauseLocalFirewall, report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseLocalFirewall},
-		"no endpoints":             {service: &Service{}, report: failing(), verdict: Failed, cause: api.CauseNoEndpoints},
-		"no local endpoints":       {service: &Service{endpoints: backed.endpoints, local: true}, report: failing(probe.Answered), verdict: Failed, cause: api.CauseNoEndpoints},
-		"all endpoints cut off":    {service: backed, report: failing(probe.TimedOut, probe.Refused), verdict: Failed, cause: api.CauseEndpointsUnreachable},
-		"one endpoint cut off":     {service: backed, report: failing(probe.Answered, probe.TimedOut), verdict: Failed, cause: api.CauseSomeEndpointsUnreachable},
-		"stale rules in the way":   {proxies: []facts.Proxy{live, stale}, service: backed, report: failing(probe.Answered), verdict: Failed, cause: api.CauseShadowed},
-		"only the ClusterIP fails": {proxies: []facts.Proxy{live}, service: backed, report: failing(probe.Answered), verdict: Failed, cause: api.CauseLocalFirewall},
+		"an empty report":           {verdict: Unchecked},
+		"a report that skips half":  {service: backed, report: fresh(probe.Answered), verdict: Unchecked},
+		"one family of two":         {proxies: []facts.Proxy{}, report: fresh(probe.Answered, probe.NoRoute), verdict: Failed, cause: api.CauseNoRoute},
+		"a stranger":                {report: fresh(probe.WrongServer), verdict: Failed, cause: api.CauseWrongServer},
+		"unknown proxies":           {report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseUnknown},
+		"a proxy that is starting":  {proxies: []facts.Proxy{stale, {State: facts.Starting}}, report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseProxyNotSynced},
+		"a live proxy that lags":    {proxies: []facts.Proxy{live}, agent: api.CauseReachable, report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseUnknown},
+		"the agent knows more":      {proxies: []facts.Proxy{live}, agent: api.CauseLocalFirewall, report: fresh(probe.TimedOut), verdict: Failed, cause: api.CauseLocalFirewall},
+		"no endpoints":              {service: &Service{}, report: failing(), verdict: Failed, cause: api.CauseNoEndpoints},
+		"no local endpoints":        {service: &Service{endpoints: backed.endpoints, local: true}, report: failing(probe.Answered), verdict: Failed, cause: api.CauseNoEndpoints},
+		"all endpoints cut off":     {service: backed, report: failing(probe.TimedOut, probe.Refused), verdict: Failed, cause: api.CauseEndpointsUnreachable},
+		"one endpoint cut off":      {service: backed, report: failing(probe.Answered, probe.TimedOut), verdict: Failed, cause: api.CauseSomeEndpointsUnreachable},
+		"stale rules prove nothing": {proxies: []facts.Proxy{live, stale}, service: backed, report: failing(probe.Answered), verdict: Failed, cause: api.CauseUnknown},
+		"a wrong targetPort":        {service: backed, report: failing(probe.Refused, probe.Refused), verdict: Failed, cause: api.CauseEndpointsRefuse},
+		"the agent sees the rule":   {proxies: []facts.Proxy{live}, agent: api.CauseLocalFirewall, service: backed, report: failing(probe.Answered), verdict: Failed, cause: api.CauseLocalFirewall},
+		"only the ClusterIP fails":  {proxies: []facts.Proxy{live}, service: backed, report: failing(probe.Answered), verdict: Failed, cause: api.CauseUnknown},
 	} {
 		message, _ := json.Marshal(tc.report)
 		node := &simulate.Node{AgentRuns: true, CurrentFacts: &facts.Facts{Proxies: tc.proxies}, Reach: simulate.Reach{Cause: tc.agent}}
-		if got := reportResult(node, &corev1.ContainerStateTerminated{Message: string(message)}, tc.service); got.Verdict != tc.verdict || got.Cause != tc.cause {
+		if tc.agent != "" && tc.agent != api.CauseReachable {
+			node.Reach.Status = metav1.ConditionFalse
+		}
+		if got := reportResult(node, &corev1.ContainerStateTerminated{Message: string(message)}, tc.service).WithAgent(node); got.Verdict != tc.verdict || got.Cause != tc.cause {
 			t.Errorf("%s: got %+v, want %s %s", name, got, tc.verdict, tc.cause)
 		}
 	}

@@ -85,7 +85,7 @@ groups:
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringrolloutfailed
 
       - alert: MooringSiteNotReady
-        expr: max by (site, reason) (mooring_site_condition{type="Ready", reason!~"NoNodes|Disabled|NodesUnserved|Held|NodesOffline|ServicesFail"}) == 0
+        expr: max by (site, reason) (mooring_site_condition{type="Ready", reason!~"NoNodes|Disabled|NodesUnserved|Held|NodesOffline|NodesUnchecked|ServicesFail"}) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
