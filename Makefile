@@ -170,6 +170,7 @@ SEEDS ?= 10
 .PHONY: soak
 soak: tools ## Run the coordinator through every fault, with more seeds (SEEDS)
 	CGO_ENABLED=1 go test -race -count=1 -timeout 2h -run Faults ./coordinator -seed $$RANDOM -soak $(SEEDS)
+	go test -count=1 -timeout 1h -run Model ./internal/plan -seed $$RANDOM -histories 500
 
 # A count of inputs, since Go before 1.27 can fail a run at the end of a duration (go.dev/issue/75804).
 # Without the limit on minimising, a parser with long seeds spends its whole run on that.

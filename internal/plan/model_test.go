@@ -90,7 +90,7 @@ func (m *model) note(format string, args ...any) {
 func (m *model) step() {
 	pick(m,
 		m.editProxy, m.editProxy, m.editProxy, m.editSelector, m.deleteSite, m.editConfig, m.editProviderDaemonSet, m.deleteOurDaemonSet,
-		m.relabel, m.relabel, m.toggleLinks, m.toggleLinks, m.toggleForeignProxy, m.toggleRefusal, m.toggleWebhook,
+		m.relabel, m.relabel, m.toggleLinks, m.toggleLinks, m.toggleForeignProxy, m.toggleRefusal, m.toggleWebhook, m.toggleNodeWebhook,
 		m.useBrake, m.useBrake, m.useBrake, m.retry, m.restart, m.restart, m.loseInput, m.rest,
 	)()
 }
@@ -202,6 +202,39 @@ func (m *model) toggleWebhook() {
 	m.mutateDaemonSet = func(ds *appsv1.DaemonSet) { ds.Spec.Template.Annotations["stamp"] = m.nextID() }
 }
 
+// toggleNodeWebhook has admission refuse, or silently undo, each change to one label.
+func (m *model) toggleNodeWebhook() {
+	if m.admitNode != nil {
+		m.endNodeWebhook()
+		return
+	}
+	key, only, refuses := pick(m, api.LabelSite, api.LabelKubeProxy, api.RolePrefix+"b"), pick(m, "", "n0"), m.IntN(2) == 0
+	m.note("a webhook guards %s on the nodes %q, by refusing: %t", key, only+"*", refuses)
+	m.referee.reasonsMayLag = true
+	m.admitNode = func(old, node *corev1.Node) string {
+		was, had := old.Labels[key]
+		switch is, has := node.Labels[key]; {
+		case was == is && had == has || !strings.HasPrefix(node.Name, only):
+		case refuses:
+			return "denied"
+		case had:
+			node.Labels[key] = was
+		default:
+			delete(node.Labels, key)
+		}
+		return ""
+	}
+}
+
+func (m *model) endNodeWebhook() {
+	if m.admitNode != nil {
+		m.note("the webhook for Nodes is removed")
+		m.admitNode = func(_, _ *corev1.Node) string { return "" }
+		m.run(2 * time.Minute)
+		m.admitNode, m.referee.reasonsMayLag = nil, false
+	}
+}
+
 // lookAtBrakes notes each brake's id, with the nodes that kubectl shows as Held at that moment.
 func (m *model) lookAtBrakes() {
 	m.settle()
@@ -241,6 +274,7 @@ func (m *model) restart() {
 
 // rest leaves the cluster alone until it is quiet. Then it checks what must hold of a quiet cluster.
 func (m *model) rest() {
+	m.endNodeWebhook() // retries of a refused write are an exception to the fifth promise
 	m.note("nothing happens for a while")
 	for range 10 {
 		if m.run(12*time.Minute) == 0 {
@@ -285,6 +319,7 @@ func (m *model) loseInput() {
 // repair ends every fault, and puts every node in a Site whose proxy works for it.
 func (m *model) repair() {
 	m.note("everything is repaired")
+	m.endNodeWebhook()
 	m.WriteErrors, m.mutateDaemonSet = map[plan.SiteWrite]string{}, nil
 	m.configure(siteRoles)
 	m.DaemonSets = slices.DeleteFunc(slices.Clone(m.DaemonSets), func(ds *plan.DaemonSet) bool { return ds.Site == "" })

@@ -19,8 +19,9 @@ func (sp *sitePlanner) permitMoves() {
 	stable := sp.plan.DaemonSet != nil && Revision(sp.plan.DaemonSet) == revision && !sp.onTrial
 	proven := slices.ContainsFunc(sp.managed, func(n *NodeSummary) bool { return !n.Offline && n.syncedWith(revision) })
 
-	move := sp.watchMove(movers)
-	if online := trialOrder(movers); sp.SkipTrial && !stateOf(move).failed {
+	able := where(movers, func(n *NodeSummary) bool { return !n.MoveRefused })
+	move := sp.watchMove(able)
+	if online := trialOrder(able); sp.SkipTrial && !stateOf(move).failed {
 		move = nil
 	} else if move == nil && stable && len(online) > 0 {
 		next := online[0]

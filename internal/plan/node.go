@@ -113,12 +113,11 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 		p.Blocked, place.disruption = BlockedByPause, 0
 	case Table[p.Row].keep >= keepUntilReplaced && snap.ours[winner] == nil && snap.notReady(s.site) == nil:
 		p.Blocked, place.disruption = BlockedByDaemonSet, 0
-	case place.disruption == DisruptionMove && b.isWaiting(fieldSite, in.Now):
-		place.disruption = 0 // nodes may be moving one at a time, and this one must not keep its turn
 	}
 	p.planHealth(s, place)
 	p.planWrites(in, &b, d, wanted, place)
 	p.summarize(s, place, matched, in.Permission)
+	p.Summary.MoveRefused = place.disruption == DisruptionMove && b.isWaiting(fieldSite, in.Now)
 	return p
 }
 

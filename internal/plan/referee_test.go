@@ -39,6 +39,8 @@ type referee struct {
 	removals, outages []loss
 	// members holds when each node was last labelled for each Site's proxy.
 	members map[string]map[string]time.Time
+	// reasonsMayLag is set while writes to Nodes fail.
+	reasonsMayLag bool
 }
 
 type observation struct {
@@ -98,8 +100,8 @@ func (r *referee) check() {
 func (r *referee) checkLosses(name string) {
 	node, m, was := r.nodes[name], r.machines[name], r.last[name]
 	is := observation{hasServices: m.hasServices()}
-	if node.Labels[api.LabelKubeProxy] == api.KubeProxyManaged {
-		is.site = node.Labels[api.LabelSite]
+	if site := node.Labels[api.LabelSite]; site != "" && node.Labels[api.LabelKubeProxy] == api.KubeProxyManaged {
+		is.site = site
 		r.members[is.site][name] = r.now
 	}
 	r.last[name] = is
@@ -159,7 +161,7 @@ func (r *referee) checkNode(name string) {
 		}
 	}
 	stored := api.Reason(node.Annotations[api.AnnotationReason])
-	if node.Labels[api.LabelSite] != "" && p.Blocked == "" && (stored != p.Summary.Reason || stored.Remedy() == "") {
+	if node.Labels[api.LabelSite] != "" && p.Blocked == "" && !r.reasonsMayLag && (stored != p.Summary.Reason || stored.Remedy() == "") {
 		r.t.Fatalf("promise 6: %s has the reason %q, and its plan %q", name, stored, p.Summary.Reason)
 	}
 }

@@ -34,6 +34,8 @@ type NodeSummary struct {
 	Reason     api.Reason
 	Disruption Disruption
 	Permission Permission
+	// MoveRefused is set while the write of a DisruptionMove backs off. The node then gives up its turn.
+	MoveRefused bool
 	// LeavingSince is when the Disruption became DisruptionRemove.
 	LeavingSince time.Time
 
