@@ -39,7 +39,10 @@ func (sp *sitePlanner) permitMoves() {
 			waiting = append(waiting, n)
 		}
 	}
-	if len(waiting) > 0 {
+	switch {
+	case proven && move != nil && move.Failed == nil:
+		sp.report(v1alpha1.ConditionRollingOut, &problem{v1alpha1.ReasonRestarting, "moving nodes in from Site " + move.From + ", one at a time"})
+	case len(waiting) > 0:
 		sp.report(v1alpha1.ConditionNodesWaitingToMove, &problem{v1alpha1.ReasonUnproven, fmt.Sprintf(
 			"nodes move in one at a time, while they are online, and each must work here before the next; still in their old Sites: %s", names(waiting))})
 	}

@@ -316,7 +316,7 @@ func TestNodesMoveOneAtATime(t *testing.T) {
 	f.cutLink("n0")
 	f.run(time.Minute)
 	site := f.site("b", `{nodeSelector: {matchLabels: {where: a}}, priority: 1}`)
-	f.run(16 * time.Second)
+	f.run(2 * tick)
 	f.failOver()
 	if f.expect("n1", "b", api.ReasonManaged, true); f.managedIn("b") != 1 {
 		t.Fatalf("%d nodes moved to an unproven Site", f.managedIn("b"))
@@ -325,8 +325,12 @@ func TestNodesMoveOneAtATime(t *testing.T) {
 	f.expectCondition(old, v1alpha1.ConditionOverlap, v1alpha1.ReasonOutranked)
 	f.expectCondition(old, v1alpha1.ConditionBrakeEngaged, "")
 
+	f.run(20 * time.Second)
+	f.expectCondition(site, v1alpha1.ConditionNodesWaitingToMove, "")
+	f.expectCondition(site, v1alpha1.ConditionRollingOut, v1alpha1.ReasonRestarting)
 	f.run(2 * time.Minute)
 	f.expect("n0", "a", api.ReasonManaged, true)
+	f.expectMessage(site, v1alpha1.ConditionNodesWaitingToMove, "old Sites: n0")
 	f.restoreLink("n0")
 	f.run(time.Minute)
 	if f.managedIn("b") != 4 || site.Status.Rollout.Move != nil {

@@ -55,10 +55,14 @@ func (s *simulation) statusRefusal(ctx context.Context, site *v1alpha1.Site) *co
 func (s *simulation) markRollout(site *Site) {
 	condition := meta.FindStatusCondition(site.Status.Conditions, string(v1alpha1.ConditionRollingOut))
 	site.RollingOut = condition != nil && condition.Reason == string(v1alpha1.ReasonRestarting) && !site.Paused && !s.result.Config.Paused
-	if !site.RollingOut || site.Stored == nil || site.Stored.Status.Rollout.Step == nil {
+	if !site.RollingOut || site.Stored == nil {
 		return
 	}
-	if n := s.result.Node(site.Stored.Status.Rollout.Step.Node); n != nil {
-		n.Restarting = true
+	step := site.Stored.Status.Rollout.Step
+	if move := site.Stored.Status.Rollout.Move; move != nil && step == nil {
+		step = &move.Step
+	}
+	if step != nil && s.result.Node(step.Node) != nil {
+		s.result.Node(step.Node).Restarting = true
 	}
 }
