@@ -316,7 +316,7 @@ func TestNodesMoveOneAtATime(t *testing.T) {
 	f.cutLink("n0")
 	f.run(time.Minute)
 	site := f.site("b", `{nodeSelector: {matchLabels: {where: a}}, priority: 1}`)
-	f.run(2 * tick)
+	f.run(tick)
 	f.failOver()
 	if f.expect("n1", "b", api.ReasonManaged, true); f.managedIn("b") != 1 {
 		t.Fatalf("%d nodes moved to an unproven Site", f.managedIn("b"))
