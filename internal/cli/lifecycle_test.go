@@ -62,6 +62,11 @@ func TestLifecycle(t *testing.T) {
 	c.kubectl("wait", "node/factory-1", "node/factory-2", "node/shop-1", "--for=condition="+api.ConditionClusterIPReachable+"=Unknown")
 
 	c.addBystanders()
+	// The controller manager makes these for the probes, and gives the Endpoints no owner.
+	c.apply(`{apiVersion: v1, kind: Endpoints, metadata: {name: mooring-echo, namespace: mooring-system, labels: {app.kubernetes.io/name: mooring-coordinator}}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: mooring-probe-x, namespace: mooring-system, labels: {app.kubernetes.io/name: mooring-probe}},
+ spec: {serviceAccountName: mooring-agent, containers: [{name: c, image: i}]}}`)
 	c.expect(c.run("uninstall", "--force", "--yes", "--timeout=1s"), 2, "still leads", "Running it again")
 	stop()
 	c.kubectl("annotate", "node", "forger", api.AnnotationOwnedLabels+"="+api.Ownership{

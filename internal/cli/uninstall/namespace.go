@@ -21,7 +21,7 @@ const maxNamed = 10
 
 var (
 	// podApps are the values of api.LabelAppName on the pods that Mooring runs.
-	podApps = sets.New(api.AgentName, api.CoordinatorName, api.KubeProxyName, check.AppName)
+	podApps = sets.New(api.AgentName, api.CoordinatorName, api.KubeProxyName, api.ProbeName, api.NeighbourName, check.AppName)
 	// namespaceDefaults are the objects that Kubernetes puts in every namespace.
 	namespaceDefaults = sets.New("ServiceAccount default", "ConfigMap kube-root-ca.crt")
 )
@@ -54,6 +54,8 @@ func (u *Uninstaller) whyKeepNamespace(ctx context.Context, removed []Object) st
 			// It belongs to whoever its owner belongs to.
 		case hasMooringPodLabel(&o) && (o.Kind == "Pod" || len(o.OwnerReferences) > 0):
 			// It is a pod of Mooring's, or a ReplicaSet or ControllerRevision that awaits garbage collection.
+		case hasMooringPodLabel(&o) && o.Kind == "Endpoints" && manifestNames.Has(o.Name):
+			// It belongs to one of Mooring's Services, but names no owner.
 		default:
 			theirs.Insert(name)
 		}
