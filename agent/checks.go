@@ -150,7 +150,9 @@ func (d *checkDelegate) pruneWatches() {
 
 // Checked implements reach.Delegate.
 func (d *checkDelegate) Checked(verdict facts.Check, latency time.Duration) {
-	stamp(&d.readiness.checkedAt)
+	if d.complete { // otherwise the check ran on an earlier plan, which may lack a Service or a proxy's problem
+		stamp(&d.readiness.checkedAt)
+	}
 	d.metrics.checks.WithLabelValues(verdict.Service, string(verdict.Family), originLabel(verdict.From), string(verdict.Cause)).Inc()
 	if latency > 0 {
 		d.metrics.checkSeconds.WithLabelValues(verdict.Service, string(verdict.Family), originLabel(verdict.From)).Observe(latency.Seconds())

@@ -1,9 +1,10 @@
 package agent_test
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/mooring-dev/mooring/agent/internal/hostfs"
 	"github.com/mooring-dev/mooring/agent/internal/hosttest"
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/test/expect"
 )
 
@@ -38,11 +40,21 @@ func TestAnAgentWithOldFactsIsUnready(t *testing.T) {
 		expect.Must(t, os.Chmod(hung, 0o700))
 		hosttest.Shell(t, "iptables-legacy -t nat -N OTHER")
 		f.awaitReadyz(http.StatusServiceUnavailable, "stopped inspecting")
-		expect.Must(t, os.Remove(filepath.Join(programs, "iptables-legacy-save")))
+		expect.Must(t, os.Remove(hung))
 		f.awaitReady()
 
-		t.Log("Its writes are refused.")
+		t.Log("Its checks wait for a Service that it may no longer read.")
 		expect.Must(t, f.Client.RbacV1().ClusterRoleBindings().Delete(t.Context(), api.AgentName, metav1.DeleteOptions{}))
+		expect.Eventually(t, "its role to be gone", func(ctx context.Context) error {
+			if _, err := f.Kubectl(ctx, "auth", "can-i", "list", "services", "--as="+agentUser); err == nil {
+				return errors.New("it may still list Services")
+			}
+			return nil
+		})
+		f.publishState(state.Service{Namespace: "default", Name: "web"})
+		f.awaitReadyz(http.StatusServiceUnavailable, "stopped checking")
+
+		t.Log("Its writes are refused.")
 		hosttest.Write(t, f.root, "etc/mooring/labels.d/rack", "example.com/rack=r7\n")
 		f.awaitReadyz(http.StatusServiceUnavailable, "the facts are not on the Node")
 	})
