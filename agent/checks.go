@@ -165,7 +165,7 @@ func (d *checkDelegate) Publish(checks []facts.Check) {
 	before, _ := d.checks.get()
 	for _, c := range checks {
 		switch {
-		case slices.Contains(before, c):
+		case slices.Contains(before, c), c.Cause == api.CauseNotChecked:
 		case c.Cause == api.CauseReachable:
 			d.log.Info("A ClusterIP answers", "check", c)
 		default:

@@ -20,17 +20,17 @@ func TestProbesHoldUpNoUpgrade(t *testing.T) {
 	c.withProvider()
 	well := c.addOutside()
 	bare := c.NewNode(t, lab.NodeOptions{Name: c.name("bare"), NoCNI: true, Labels: map[string]string{"where": "factory"}})
-	release := []string{"mooring", c.Checkout("manifests/chart"), "--wait", timeout,
-		"--values=" + c.file("sites: {factory: {nodeSelector: {matchLabels: {where: factory}}}}")}
+	chart := c.Checkout("manifests/chart")
 	probesOn := func(node *lab.Node) []corev1.Pod {
 		return slices.DeleteFunc(append(c.pods(api.ProbeName), c.pods(api.NeighbourName)...), func(pod corev1.Pod) bool { return pod.Spec.NodeName != node.Name })
 	}
 
-	c.helm(append([]string{"install"}, release...)...)
+	// Plain --wait would wait for the Site to be Ready. The upgrade leaves the Site out, and Helm keeps it.
+	c.helm("install", "mooring", chart, "--wait=legacy", timeout, "--values="+c.file("sites: {factory: {nodeSelector: {matchLabels: {where: factory}}}}"))
 	c.awaitFromPod(well, api.CauseReachable)
 	c.awaitFromPod(bare, api.CauseNoPodNetwork)
 
-	c.helm(append([]string{"upgrade", "--set=probe.podLabels.release=next"}, release...)...)
+	c.helm("upgrade", "mooring", chart, "--wait", timeout, "--set=probe.podLabels.release=next")
 	expect.Eventually(t, "the probes to be replaced", func(context.Context) error {
 		pods := append(probesOn(well), probesOn(bare)...)
 		if len(pods) != 4 || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Labels["release"] != "next" }) {
