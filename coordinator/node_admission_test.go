@@ -344,7 +344,9 @@ func TestANodeWithoutItsProxyLabelsIsNotCountedAsManaged(t *testing.T) {
 	for name, kept := range nodes {
 		c.addNode(name, "where=a")
 		c.awaitLabels(name, "where=a,role/a"+kept)
-		c.awaitNode(name, "a true reason", func(n *corev1.Node) bool { return n.Annotations[api.AnnotationReason] == string(api.ReasonLabelsBlocked) })
+		c.awaitNode(name, "a true reason", func(n *corev1.Node) bool {
+			return n.Annotations[api.AnnotationReason] == string(api.ReasonLabelsBlocked)
+		})
 	}
 	site.AwaitCounts(sitetest.Counts{Nodes: 4})
 	r.awaitMetric(`mooring_nodes{reason="LabelsBlocked",site="a"} 4`)

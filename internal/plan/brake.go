@@ -139,7 +139,8 @@ func (sp *sitePlanner) release(nodes sets.Set[string]) {
 			record = append(record, released)
 		}
 	}
-	sp.status.Removals.Released = append(record, v1alpha1.ReleasedNodes{Time: metav1.NewTime(sp.Now).Rfc3339Copy(), Nodes: sets.List(nodes)})
+	record = append(record, v1alpha1.ReleasedNodes{Time: metav1.NewTime(sp.Now).Rfc3339Copy(), Nodes: sets.List(nodes)})
+	sp.status.Removals.Released = record
 }
 
 func (sp *sitePlanner) permit(nodes sets.Set[string], permission Permission) {

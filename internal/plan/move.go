@@ -86,7 +86,7 @@ func (sp *sitePlanner) watchMove(movers []*NodeSummary) *v1alpha1.Move {
 // moveState is the part of a Move that other Sites and the nodes are planned from.
 type moveState struct {
 	from, node string
-	failed bool
+	failed     bool
 }
 
 func stateOf(move *v1alpha1.Move) moveState {
@@ -114,4 +114,6 @@ func (snap *Snapshot) returnSite(node *Node) string {
 }
 
 // runsProxies reports whether a node that is labelled for the Site gets a proxy.
-func (snap *Snapshot) runsProxies(site string) bool { return snap.HasSite(site) || snap.ours[site] != nil }
+func (snap *Snapshot) runsProxies(site string) bool {
+	return snap.HasSite(site) || snap.ours[site] != nil
+}

@@ -81,7 +81,7 @@ func (p *NodePlan) planWrites(in NodeInput, b *setbacks, d *draft, wanted, place
 // placementChanges adds the reason to the changes of the proxy's labels, and one Event for all of them.
 func (p *NodePlan) placementChanges(node *Node, proxy []change, place placement) []change {
 	isProblem := place.reason == api.ReasonSiteNotReady || place.reason == api.ReasonLabelsBlocked
-	changes := append(proxy, differ(fieldReason, string(node.Reason), when(place.site != "" || isProblem, string(place.reason)))...)
+	changes := slices.Concat(proxy, differ(fieldReason, string(node.Reason), when(place.site != "" || isProblem, string(place.reason))))
 	if len(changes) == 0 {
 		return nil
 	}
