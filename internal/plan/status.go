@@ -106,7 +106,8 @@ func (sp *sitePlanner) readiness(held *problem, nodes int32) (metav1.ConditionSt
 		return metav1.ConditionFalse, &problem{v1alpha1.ReasonServicesFail, fmt.Sprintf(
 			"Services fail on %s: %s. kubectl mooring explain NODE says why", nodeCount(len(failing)), names(failing))}
 	case nodes == 0:
-		return metav1.ConditionUnknown, &problem{v1alpha1.ReasonNoNodes, "no node is in this Site"}
+		// Helm and Flux wait for Ready, and a Site is installed before its first machine joins.
+		return metav1.ConditionTrue, &problem{v1alpha1.ReasonNoNodes, "no node is in this Site"}
 	case len(online) == 0:
 		return metav1.ConditionUnknown, &problem{v1alpha1.ReasonNodesOffline, "none of this Site's nodes is online"}
 	case len(unchecked) > 0:
