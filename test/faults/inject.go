@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -57,6 +58,12 @@ func onRouter(match string) injection {
 
 func narrow(to string, out, back int) injection {
 	return func(t *testing.T, n *Node) func() { return n.narrowPath(t, n.expand(to), out, back) }
+}
+
+// strictOnAsymmetricPath has requests leave by one link, and their answers come back by another.
+func strictOnAsymmetricPath(t *testing.T, n *Node) func() {
+	n.detour(t, n.expand("$FAR"))
+	return scripts("echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter", "echo 0 >/proc/sys/net/ipv4/conf/all/rp_filter")(t, n)
 }
 
 func bridgePorts(inject, fix string) injection {
@@ -113,7 +120,7 @@ func removePodNetwork(t *testing.T, n *Node) func() {
 	})
 	// Without its config, containerd cannot take down a pod's network, so the pods are stopped from below.
 	n.sh(t, `for link in $(ip -o link show type veth | grep -o 'veth[0-9a-f]*'); do ip link delete $link; done`)
-	probes, err := n.Pods(t.Context(), api.LabelAppName+" in (mooring-probe, mooring-probe-neighbour)")
+	probes, err := n.Pods(t.Context(), Probes)
 	expect.Must(t, err)
 	for _, pod := range probes {
 		expect.Must(t, n.cluster.Client.CoreV1().Pods(pod.Namespace).Delete(t.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
@@ -121,10 +128,29 @@ func removePodNetwork(t *testing.T, n *Node) func() {
 	return func() {
 		expect.Must(t, n.InstallCNI())
 		expect.Eventually(t, "the pod network", n.Ready)
-		n.deletePods(t, "app="+n.Pod.Name)
-		n.Pod, err = n.RunPod(t.Context(), n.Pod.Name)
-		expect.Must(t, err)
+		n.replacePod(t)
 	}
+}
+
+func (n *Node) replacePod(t *testing.T) {
+	t.Helper()
+	n.deletePods(t, "app="+n.Pod.Name)
+	pod, err := n.RunPod(t.Context(), n.Pod.Name)
+	expect.Must(t, err)
+	n.Pod = pod
+}
+
+// wrongClusterDNS has the kubelet give new pods a resolver that nothing serves.
+func wrongClusterDNS(t *testing.T, n *Node) func() {
+	restartWith := func(argv []string) {
+		n.Kubelet.Argv = argv
+		expect.Must(t, n.Kubelet.Restart(t.Context()))
+		n.replacePod(t)
+		n.deletePods(t, Probes)
+	}
+	before := n.Kubelet.Argv
+	restartWith(append(slices.Clone(before), "--cluster-dns=10.96.0.53"))
+	return func() { restartWith(before) }
 }
 
 // flush needs no fix, since Mooring restarts its own proxy.

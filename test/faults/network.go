@@ -56,30 +56,35 @@ func (b *balancer) forward(ctx context.Context, client net.Conn) {
 	_, _ = io.Copy(server, client)
 }
 
-// narrowPath sends the node's traffic for a range through a gateway that sends no ICMP, and carries packets of
-// at most these sizes from the node and back to it.
-func (n *Node) narrowPath(t *testing.T, to string, out, back int) (fix func()) {
+// detour sends the node's traffic for a range through a new gateway, on a second link, until the test ends.
+func (n *Node) detour(t *testing.T, to string) (gateway *lab.Host) {
 	t.Helper()
-	gateway := n.cluster.NewHost(t, lab.HostOptions{Name: n.Name + "-gateway", Subnet: n.cluster.newSubnet()})
+	gateway = n.cluster.NewHost(t, lab.HostOptions{Name: n.Name + "-gateway", Subnet: n.cluster.newSubnet()})
 	_, err := n.cluster.Run(t.Context(), "nsenter", "--net="+n.NetworkNamespace(),
 		"ip", "link", "add", "wan", "type", "veth", "peer", "name", "wan", "netns", gateway.NetworkNamespace())
 	expect.Must(t, err)
-	sh(t, gateway, fmt.Sprintf(`ip address add 192.0.2.1/30 dev wan; ip link set wan up
-		for range in %[1]s/32 %[2]s; do ip route add $range via 192.0.2.2 mtu lock %[3]d; done
-		ip route add 192.0.2.2/32 dev wan mtu lock %[3]d
-		ip route replace default via %[4]s dev eth0 onlink mtu lock %[5]d
-		iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE; iptables -A OUTPUT -p icmp -j DROP`, n.IP, n.PodCIDRs[0], back, lab.RouterIP, out))
+	t.Cleanup(func() { n.sh(t, "ip link delete wan") })
+	sh(t, gateway, "ip address add 192.0.2.1/30 dev wan; ip link set wan up")
 	n.sh(t, "ip address add 192.0.2.2/30 dev wan; ip link set wan up; ip route add "+to+" via 192.0.2.1")
-	return func() { n.sh(t, "ip link delete wan") }
+	return gateway
 }
 
-// dropOnRouter drops the forwarded packets that match, where nothing on the node can see it happen.
+// narrowPath is a detour both ways, which sends no ICMP, and carries packets of at most these sizes from the node and back.
+func (n *Node) narrowPath(t *testing.T, to string, out, back int) (fix func()) {
+	t.Helper()
+	sh(t, n.detour(t, to), fmt.Sprintf(`for range in 192.0.2.2/32 %s/32 %s; do ip route add $range via 192.0.2.2 dev wan onlink mtu lock %d; done
+		ip route replace default via %s dev eth0 onlink mtu lock %d
+		iptables -t nat -A POSTROUTING -o eth0 -j MASQUERADE; iptables -A OUTPUT -p icmp -j DROP`, n.IP, n.PodCIDRs[0], back, lab.RouterIP, out))
+	return func() { n.sh(t, "ip route del "+to) }
+}
+
+// dropOnRouter drops the packets that match, where nothing on the node can see it happen.
 func (n *Node) dropOnRouter(t *testing.T, match string) (fix func()) {
 	t.Helper()
 	nft := func(command string) {
 		_, err := n.cluster.Run(context.WithoutCancel(t.Context()), "nft", command)
 		expect.Must(t, err)
 	}
-	nft(fmt.Sprintf("table inet %s { chain forward { type filter hook forward priority 0; %s drop; }; }", n.Name, match))
+	nft(fmt.Sprintf("table inet %s { chain prerouting { type filter hook prerouting priority 0; %s drop; }; }", n.Name, match))
 	return func() { nft("delete table inet " + n.Name) }
 }

@@ -35,6 +35,9 @@ const (
 	branch Layout = "branch"
 )
 
+// Probes selects the probe's pods and their neighbours.
+const Probes = api.LabelAppName + " in (" + api.ProbeName + "," + api.NeighbourName + ")"
+
 // cacheIP is where NodeLocal DNSCache listens by convention.
 const cacheIP = "169.254.20.10"
 

@@ -136,8 +136,8 @@ func (f Fault) awaitFailure(ctx context.Context, n *Node) error {
 				return errors.New("it still works")
 			}
 		}
-		if f.cause == api.CauseNoPodNetwork {
-			return ctx.Err()
+		if f.cause == api.CauseNoPodNetwork || f.cause == api.CauseInterfaceDown {
+			return ctx.Err() // the pod is cut off from everything
 		}
 		// The test gives its orders to the pod over the network too, and a fault on that path would prove nothing.
 		_, err := n.Fetch(ctx, n.Pod.URL())

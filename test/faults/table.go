@@ -10,7 +10,7 @@ import (
 // Quick holds the faults that are named within 45 s, and that stay on their own node.
 var Quick = slices.Concat(kernelFaults, firewallFaults, routeFaults, pathFaults, dnsFaults, proxyFaults)
 
-// Slow holds the faults that take minutes to be named, and those that need the cluster to themselves.
+// Slow holds the faults that take minutes to be named or staged, and those that need the cluster to themselves.
 var Slow = slices.Concat(stalledProxyFaults, clusterFaults)
 
 var kernelFaults = []Fault{
@@ -33,6 +33,15 @@ var kernelFaults = []Fault{
 	{
 		name: "HairpinOff", layout: Bridged, inject: bridgePorts("hairpin off", "hairpin on"), request: toItself,
 		cause: api.CauseHairpinOff, evidence: `(?i)hairpin`,
+	},
+	{
+		name: "BridgeDown", layout: Bridged, request: toOtherNode,
+		inject: scripts("ip link set "+lab.BridgeName+" down", "ip link set "+lab.BridgeName+" up"),
+		cause:  api.CauseInterfaceDown, evidence: lab.BridgeName,
+	},
+	{
+		name: "StrictReversePathFilter", layout: Routed, inject: strictOnAsymmetricPath, request: toOtherNode,
+		cause: api.CauseReversePathFilter, evidence: `rp_filter`,
 	},
 }
 
@@ -90,6 +99,15 @@ var firewallFaults = []Fault{
 		cause: api.CauseLocalFirewall, evidence: `FORWARD`,
 	},
 	{
+		name: "PodTrafficNotTracked", layout: DualStack, inject: rule("iptables -t raw -A PREROUTING -s $PODS -j NOTRACK"), request: toOtherNode,
+		cause: api.CauseNotTracked, evidence: `PREROUTING`,
+	},
+	{
+		name: "NATRuleRedirectsToADeadProxy", layout: Routed, request: toOtherNode,
+		inject: rule("iptables -t nat -I PREROUTING -p tcp --dport 80 -j REDIRECT --to-ports 3128"),
+		cause:  api.CauseForeignNAT, evidence: `PREROUTING`,
+	},
+	{
 		name: "NATRuleLeadsToAnImpostor", layout: DualStack, inject: impostor, request: toAPI,
 		cause: api.CauseWrongServer, evidence: `certificate`,
 	},
@@ -110,7 +128,7 @@ var routeFaults = []Fault{
 	},
 	{
 		name: "BlackholeRouteToAnotherNode", layout: Routed, inject: route("blackhole $FAR"), request: toOtherNode,
-		cause: api.CauseNoRoute, evidence: `10\.244\.`,
+		cause: api.CauseWrongRoute, evidence: `blackhole 10\.244\.`,
 	},
 }
 
@@ -121,8 +139,12 @@ var pathFaults = []Fault{
 		cause: api.CauseEndpointsUnreachable, evidence: `10\.244\.`,
 	},
 	{ // A cloud's source check passes the node's address, and not its pods'.
-		name: "NetworkDropsPodAddresses", layout: Routed, inject: onRouter("ip saddr $PODS"), request: toOtherNode,
+		name: "NetworkDropsPodAddresses", layout: Routed, inject: onRouter("ip saddr $PODS ip daddr $FAR"), request: toOtherNode,
 		cause: api.CauseEndpointsUnreachable, evidence: `10\.244\.`,
+	},
+	{
+		name: "APIServerCannotAnswerPods", layout: Bridged, inject: onRouter("ip saddr $PODS ip daddr " + lab.RouterIP), request: toAPI,
+		cause: api.CauseNotMasqueraded, evidence: `10\.244\.`,
 	},
 	{
 		name: "OneDNSPodCutOff", layout: DualStack, inject: cutOneDNSPod, request: repeatedly(byName),
@@ -229,6 +251,10 @@ var clusterFaults = []Fault{
 	{
 		name: "NoPodNetwork", layout: Routed, inject: removePodNetwork, request: toOtherNode,
 		cause: api.CauseNoPodNetwork, evidence: `(?i)CNI|network`,
+	},
+	{
+		name: "KubeletNamesTheWrongResolver", layout: Routed, inject: wrongClusterDNS, request: byName,
+		cause: api.CauseWrongResolver, evidence: `10\.96\.0\.53`,
 	},
 	{
 		name: "CoreDNSScaledToZero", layout: Routed, inject: kubectl(scaleDNS+"0", scaleDNS+"2"), request: byName,

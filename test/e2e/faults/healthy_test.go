@@ -67,7 +67,7 @@ func TestHealthyClusterRaisesNoAlarm(t *testing.T) {
 	}
 	rollOut(api.DefaultNamespace, "deployment/"+api.CoordinatorName)
 	t.Log("replacing the probes")
-	kubectl("delete", "pods", "--namespace="+api.DefaultNamespace, "--selector="+api.LabelAppName+" in (mooring-probe, mooring-probe-neighbour)")
+	kubectl("delete", "pods", "--namespace="+api.DefaultNamespace, "--selector="+faults.Probes)
 	rollOut(api.DefaultNamespace, "daemonset/"+api.AgentName)
 
 	t.Log("restarting the kubelets and containerd, and killing the proxies")
