@@ -143,7 +143,7 @@ var pathFaults = []Fault{
 		cause: api.CauseEndpointsUnreachable, evidence: `10\.244\.`,
 	},
 	{
-		name: "APIServerCannotAnswerPods", layout: Bridged, inject: onRouter("ip saddr $PODS ip daddr " + lab.RouterIP), request: toAPI,
+		name: "APIServerCannotAnswerPods", layout: DualStack, inject: onRouter("ip saddr $PODS ip daddr " + lab.RouterIP), request: toAPI,
 		cause: api.CauseNotMasqueraded, evidence: `10\.244\.`,
 	},
 	{

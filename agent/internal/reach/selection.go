@@ -67,7 +67,8 @@ func (s Selection) Targets() []Target {
 	dns, resolvers := s.resolvers(apiServer[0].address.Addr())
 	pod := slices.Concat(s.fromPod(apiService), resolvers)
 	if !s.Skip.OtherNode {
-		pod = append(pod, s.echo(api.EchoName, anywhere)...)
+		// The coordinator may run on nodes that lack one of this node's IP families, which is nobody's fault.
+		pod = append(pod, preferring(s.echo(api.EchoName, anywhere), func(t Target) bool { return len(t.endpoints) > 0 })...)
 	}
 	pod = slices.Concat(pod, s.echo(api.NeighbourName, toNeighbour), s.echo(api.ProbeName, toItself))
 	for _, service := range s.Services {
@@ -126,12 +127,12 @@ func (s Selection) inEveryFamily(name state.Service) []Target {
 	return targets
 }
 
-// preferring returns the targets in the origin's own IP families, or else the primary one.
-func preferring(targets []Target, own func(Target) bool) []Target {
-	if !slices.ContainsFunc(targets, own) {
+// preferring returns the targets of one Service that suit, or else the one in its primary IP family.
+func preferring(targets []Target, suits func(Target) bool) []Target {
+	if !slices.ContainsFunc(targets, suits) {
 		return targets[:1]
 	}
-	return slices.DeleteFunc(targets, func(t Target) bool { return !own(t) })
+	return slices.DeleteFunc(targets, func(t Target) bool { return !suits(t) })
 }
 
 func (s Selection) inPod(t Target) Target {

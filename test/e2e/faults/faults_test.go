@@ -11,4 +11,4 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(faults.Main(m)) }
 
-func TestEachFaultIsNamedAndClears(t *testing.T) { faults.Shared(t).Inject(t, faults.Quick, 5) }
+func TestEachFaultIsNamedAndClears(t *testing.T) { faults.Shared(t).Inject(t, faults.Quick, 6) }
