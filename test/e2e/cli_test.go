@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -60,7 +61,13 @@ func TestCheckBehindNAT(t *testing.T) {
 	startPlugin(t, l, "check", "--site=cli-nat", "--timeout=5s").ends(1, `cli-nat +cli-nat +Failed +NoPodNetwork`)
 
 	expect.Must(t, node.InstallCNI())
-	startPlugin(t, l, "status", "--site=cli-nat", "--wait").ends(0, "cli-nat +1 +1 +1 +1 +Served")
+	startPlugin(t, l, "status", "--site=cli-nat", "--wait").ends(0, "cli-nat +1 +1 +1 +1 +Served", "KubeletUnreachable on cli-nat")
+	startPlugin(t, l, "version").ends(0, `Coordinator +(dev|v|[0-9a-f]{7})`, `Agent +(dev|v|[0-9a-f]{7})`)
+	archive := filepath.Join(t.TempDir(), "bundle.tar.gz")
+	startPlugin(t, l, "support-bundle", "--file="+archive).ends(0, "the logs on cli-nat")
+	if files, err := exec.CommandContext(t.Context(), "tar", "-tzf", archive).Output(); !bytes.Contains(files, []byte("/logs/"+providerNode.Name+"/"+api.CoordinatorName)) {
+		t.Errorf("the bundle lacks the coordinator's log (%v):\n%s", err, files)
+	}
 	startPlugin(t, l, "check", "--site=cli-nat", "--timeout=1m").ends(0, `cli-nat +cli-nat +Passed`, "1 passed, 0 failed")
 	service := l.NewEchoService(t, "cli-nat")
 	fromPod := []string{"check", "--node=cli-nat", "--from=pod", "--service=default/cli-nat:http", "--timeout=1m"}
