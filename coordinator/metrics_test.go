@@ -21,6 +21,7 @@ func TestMetricsOfWhatIsUnknown(t *testing.T) {
 	reported := proxies(facts.Proxy{Name: facts.KubeProxy, State: facts.Live})
 	reported.Checks = []facts.Check{
 		{Service: facts.APIService, Cause: api.CauseReachable},
+		{Service: facts.APIService, Cause: api.CauseReachable, From: facts.FromPod},
 		{Service: "shop/cart", Cause: api.CauseNoEndpoints},
 		{Service: "shop/cart", Cause: api.CauseNoEndpoints, From: facts.FromPod},
 		{Service: "of-its/choosing", Cause: api.CauseNoSuchService},

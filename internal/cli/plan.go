@@ -105,7 +105,7 @@ func newNodeChange(n *simulate.Node) nodeChange {
 // ignoredReasons are not listed as problems. Held is reported separately, and the others describe the
 // nodes as they are now, which no change to a Site is to blame for.
 var ignoredReasons = append([]v1alpha1.ConditionReason{
-	v1alpha1.ReasonHeld, v1alpha1.ReasonUnproven, v1alpha1.ReasonRestarting, v1alpha1.ReasonNoNodes, v1alpha1.ReasonNodesOffline,
+	v1alpha1.ReasonHeld, v1alpha1.ReasonUnproven, v1alpha1.ReasonRestarting, v1alpha1.ReasonNodesOffline,
 }, nodeReasons...)
 
 func newPlanReport(c *simulate.Cluster, serviceRanges []netip.Prefix) *planReport {

@@ -89,21 +89,24 @@ type siteSummary struct {
 	// Outdated counts the online nodes whose proxy is yet to be replaced.
 	Outdated int `json:"outdated"`
 	v1alpha1.SiteStatus
+	// Created is absent for the DaemonSet that a Site has left behind.
+	Created time.Time `json:"created,omitzero"`
 
 	rollingOut bool
 	// faults are the conditions that make the status unhealthy.
 	faults []metav1.Condition
 }
 
-// summarizeSite takes an empty Site for a fault only if the user has named it, because one may have scaled to zero.
-func summarizeSite(c *simulate.Cluster, site *simulate.Site, isNamed bool) siteSummary {
+func summarizeSite(c *simulate.Cluster, site *simulate.Site) siteSummary {
 	summary := siteSummary{Name: site.Name, Paused: site.Paused, Outdated: site.Outdated, SiteStatus: site.Status, rollingOut: site.RollingOut}
+	if site.Stored != nil {
+		summary.Created = site.Stored.CreationTimestamp.Time
+	}
 	// The node whose proxy is restarting has none for a moment, which makes the Site not Ready.
 	onlyRestarting := site.RollingOut && !slices.ContainsFunc(c.Nodes, func(n simulate.Node) bool { return n.In(site.Name) && n.Unserved && !n.Restarting })
 	for _, condition := range site.Status.Conditions {
 		switch reason := v1alpha1.ConditionReason(condition.Reason); {
 		case reason == v1alpha1.ReasonOutranked: // with spec.priority, an overlap may be intended
-		case reason == v1alpha1.ReasonNoNodes && !isNamed:
 		case reason == v1alpha1.ReasonRestarting, reason == v1alpha1.ReasonNodesUnserved && onlyRestarting:
 		case reportsProblem(condition):
 			summary.faults = append(summary.faults, condition)
@@ -179,7 +182,7 @@ func (s *session) statusOf(ctx context.Context, whole *simulate.Cluster, sites s
 	r.Leader, err = findLeader(ctx, client, s.namespace)
 	r.addError(err)
 	for _, site := range c.Sites {
-		r.Sites = append(r.Sites, summarizeSite(c, &site, len(sites) > 0))
+		r.Sites = append(r.Sites, summarizeSite(c, &site))
 		if site.RollingOut {
 			r.RollingOut = append(r.RollingOut, site.Name)
 		} else if site.DaemonSet.Action != "" {
@@ -201,12 +204,13 @@ func (s *session) statusOf(ctx context.Context, whole *simulate.Cluster, sites s
 			r.LabelWarnings = append(r.LabelWarnings, n.Name)
 		}
 	}
-	r.Findings = r.findings()
+	r.Findings = r.findings(len(sites) > 0)
 	r.Healthy = len(r.Findings)+len(r.Unread) == 0
 	return r, ctx.Err()
 }
 
-func (r *statusReport) findings() []string {
+// findings counts an empty Site only if the user has named it, because one may have scaled to zero.
+func (r *statusReport) findings(sitesAreNamed bool) []string {
 	findings := []string{}
 	add := func(applies bool, finding string) {
 		if applies {
@@ -229,6 +233,7 @@ func (r *statusReport) findings() []string {
 	add(rolledBack > 0, plural(rolledBack, "rollout")+" failed")
 	add(troubled > 0, plural(troubled, "Site")+" in trouble")
 	add(updating > 0, plural(updating, "Site")+" updating")
+	add(sitesAreNamed && len(r.emptySites()) > 0, "no node is in "+shortList(r.emptySites()))
 	add(len(r.Nodes) > 0, plural(len(r.Nodes), "node")+" in trouble")
 	add(len(r.Services) > 0, plural(len(r.Services), "Service")+" in trouble")
 	add(len(r.Pending) > 0, plural(len(r.Pending), "change")+" pending")
@@ -329,6 +334,9 @@ func (r *statusReport) printSites(p *screen.Printer) {
 	p.Linef("")
 	p.Table("", rows)
 	for _, site := range r.Sites {
+		if site.Nodes == 0 {
+			p.Linef("  %s: %s: no node is in this Site%s", site.Name, screen.Warning(v1alpha1.ReasonNoNodes), withAge(", which was created %s ago", site.Created))
+		}
 		for _, c := range site.Conditions {
 			// The nodes are listed below, and the brake has a condition of its own.
 			if reportsProblem(c) && !slices.Contains(nodeReasons, v1alpha1.ConditionReason(c.Reason)) && (c.Reason != string(v1alpha1.ReasonHeld) || c.Type != string(v1alpha1.ConditionReady)) {

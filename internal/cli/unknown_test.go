@@ -85,8 +85,9 @@ func testNeverReported(c cluster) {
 
 func testEmptySite(c cluster) {
 	c.addSite("typo")
-	c.expect(c.run("status", "--site=typo", "--wait", "--timeout=1s"), 1, "typo: NoNodes for ")
-	c.expect(c.run("status", "--wait", "--timeout=20s"), 0, "typo: NoNodes for ", "No node is in typo.")
+	c.expect(c.run("status", "--site=typo", "--wait", "--timeout=1s"), 1, "typo: NoNodes", "created", "s ago", "No node is in typo.")
+	c.expect(c.run("status", "--site=typo", "-o=json"), 1, `"healthy": false`)
+	c.expect(c.run("status", "--wait", "--timeout=20s"), 0, "typo: NoNodes", "No node is in typo.")
 	c.expect(c.run("explain", "typo"), 1, "where=typo", "NoNodes")
 	c.expect(c.run("plan"), 0)
 }
