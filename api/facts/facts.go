@@ -57,6 +57,21 @@ type Proxy struct {
 	Detail  string    `json:"detail,omitempty"`
 }
 
+// Description names the proxy in a sentence, as in "the managed kube-proxy in iptables mode (nft)".
+func (p Proxy) Description() string {
+	text := string(p.Name)
+	if p.Managed {
+		text = "the managed " + text
+	}
+	if p.Mode != "" {
+		text += " in " + string(p.Mode) + " mode"
+	}
+	if p.Backend != "" {
+		text += " (" + string(p.Backend) + ")"
+	}
+	return text
+}
+
 // Dataplane is a place in the kernel where a proxy keeps its rules.
 type Dataplane struct {
 	Mode    Mode    `json:"mode"`

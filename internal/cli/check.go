@@ -17,6 +17,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/cli/check"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
 	"github.com/mooring-dev/mooring/internal/simulate"
+	"github.com/mooring-dev/mooring/internal/wake"
 )
 
 // The values of --from.
@@ -146,8 +147,8 @@ func (s *session) awaitAgents(ctx context.Context, c *simulate.Cluster, results 
 		}
 		waiting = time.Now().Before(deadline) && slices.ContainsFunc(results, func(r check.Result) bool { return isDisputed(c.Node(r.Node), r) })
 		if waiting { // each poll lists every Node, so the interval grows with the time that a poll takes
-			if err := sleep(ctx, min(max(time.Second, 3*time.Since(start)), time.Until(deadline))); err != nil {
-				return err
+			if !wake.Sleep(ctx, min(max(time.Second, 3*time.Since(start)), time.Until(deadline))) {
+				return ctx.Err()
 			}
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/internal/wake"
 )
 
 // renewalWait is long enough for a leader to renew its Lease twice.
@@ -56,18 +57,9 @@ func findLeader(ctx context.Context, client kubernetes.Interface, namespace stri
 			name, _, _ := strings.Cut(*spec.HolderIdentity, "_")
 			return leader{leaderActive, name}, nil
 		}
-		if err := sleep(ctx, renewalWait/10); err != nil {
-			return leader{State: leaderUnknown}, err
+		if !wake.Sleep(ctx, renewalWait/10) {
+			return leader{State: leaderUnknown}, ctx.Err()
 		}
 	}
 	return leader{State: leaderNone}, nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

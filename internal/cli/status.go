@@ -16,6 +16,7 @@ import (
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
 	"github.com/mooring-dev/mooring/internal/simulate"
+	"github.com/mooring-dev/mooring/internal/wake"
 )
 
 func statusCommand(s *session) *cobra.Command {
@@ -149,8 +150,8 @@ func (s *session) awaitStatus(ctx context.Context, sites siteFlag, timeout time.
 			lastPrinted = waitingFor
 		}
 		// Each poll lists every Node, so the interval grows with the time that a poll takes.
-		if err := sleep(ctx, min(max(500*time.Millisecond, 3*time.Since(start)), time.Until(deadline))); err != nil {
-			return nil, err
+		if !wake.Sleep(ctx, min(max(500*time.Millisecond, 3*time.Since(start)), time.Until(deadline))) {
+			return nil, ctx.Err()
 		}
 	}
 }

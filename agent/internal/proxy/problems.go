@@ -185,7 +185,7 @@ func (in *Inspector) nodeProblem(ctx context.Context, proxies []facts.Proxy) pro
 	served := slices.ContainsFunc(proxies, func(p facts.Proxy) bool { return p.State == facts.Live })
 	for _, p := range proxies {
 		if p.Problem == api.CauseProxyStalled || p.Problem == api.CauseShadowed || p.Problem != "" && !served {
-			return problem{p.Problem, name(p) + ": " + p.Detail}
+			return problem{p.Problem, p.Description() + ": " + p.Detail}
 		}
 	}
 	_, oursRuns := seen.Ours(facts.Live, facts.Starting)
@@ -204,7 +204,7 @@ func (in *Inspector) nodeProblem(ctx context.Context, proxies []facts.Proxy) pro
 	case in.Cluster.Managed:
 		who, address = "the managed kube-proxy", in.Cluster.APIServer
 	case leftRules && !theirsRuns && theirs.Name == facts.KubeProxy:
-		who, address = name(theirs), in.theirAddress
+		who, address = theirs.Description(), in.theirAddress
 	}
 	if address == "" {
 		in.address = addressWatch{}
@@ -212,18 +212,4 @@ func (in *Inspector) nodeProblem(ctx context.Context, proxies []facts.Proxy) pro
 		return problem{api.CauseProxyNotSynced, who + " has no port open, and " + detail}
 	}
 	return problem{}
-}
-
-func name(p facts.Proxy) string {
-	text := string(p.Name)
-	if p.Managed {
-		text = "the managed " + text
-	}
-	if p.Mode != "" {
-		text += " in " + string(p.Mode) + " mode"
-	}
-	if p.Backend != "" {
-		text += " (" + string(p.Backend) + ")"
-	}
-	return text
 }

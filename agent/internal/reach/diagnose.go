@@ -39,9 +39,9 @@ func (e evidence) diagnose() (api.Cause, string) {
 	case e.proxies.Problem != "":
 		return e.proxies.Problem, e.proxies.Detail
 	case !e.proxies.mayServe() && isStarting:
-		return api.CauseProxyNotSynced, describe(starting) + " runs, and has not synced"
+		return api.CauseProxyNotSynced, starting.Description() + " runs, and has not synced"
 	case !e.proxies.mayServe() && isStale:
-		return api.CauseStaleRules, describe(stale) + " has left rules, and does not run"
+		return api.CauseStaleRules, stale.Description() + " has left rules, and does not run"
 
 	case e.works():
 		return api.CauseReachable, ""
@@ -72,13 +72,13 @@ func (e evidence) diagnose() (api.Cause, string) {
 
 	// The remaining causes are not the fault of the endpoints.
 	case live && isStale:
-		return api.CauseShadowed, describe(stale) + " has left rules beside the live proxy's"
+		return api.CauseShadowed, stale.Description() + " has left rules beside the live proxy's"
 	case e.wrongServer():
 		return api.CauseWrongServer, e.describeSymptom()
 	case slices.Contains(e.tries, probe.Answered):
 		return api.CauseUnknown, "every endpoint answers, and the ClusterIP only some of the time"
 	case !live && isStarting:
-		return api.CauseProxyNotSynced, describe(starting) + " runs, and cannot be shown to have synced"
+		return api.CauseProxyNotSynced, starting.Description() + " runs, and cannot be shown to have synced"
 	case e.proxies.All == nil:
 		return api.CauseUnknown, e.withKernel("the proxies are unknown; every endpoint answers, and " + e.describeSymptom())
 	}
@@ -168,18 +168,4 @@ func list(items []string) string {
 		return fmt.Sprintf("%s, and %d more fail", strings.Join(items[:maxListed], ", "), len(items)-maxListed)
 	}
 	return strings.Join(items, ", ")
-}
-
-func describe(p facts.Proxy) string {
-	text := string(p.Name)
-	if p.Managed {
-		text = "the managed " + text
-	}
-	if p.Mode != "" {
-		text += " in " + string(p.Mode) + " mode"
-	}
-	if p.Backend != "" {
-		text += " (" + string(p.Backend) + ")"
-	}
-	return text
 }
