@@ -41,6 +41,8 @@ type Fault struct {
 	cause api.Cause
 	// evidence is a pattern for the cause's detail, which explain must show too.
 	evidence string
+	// check, if set, is a Service that kubectl mooring check must then fail for the same cause.
+	check string
 	// limit replaces namingLimit.
 	limit time.Duration
 	// repaired means that Mooring must mend the fault itself.
@@ -187,5 +189,14 @@ func (f Fault) expectPluginToAgree(t *testing.T, n *Node) {
 	// explain wraps its lines.
 	if !regexp.MustCompile(f.evidence).MatchString(strings.Join(strings.Fields(said), " ")) {
 		t.Errorf("explain shows no evidence that matches %q:\n%s", f.evidence, said)
+	}
+	if f.check == "" {
+		return
+	}
+	n.cluster.services.Lock() // check creates a Service
+	defer n.cluster.services.Unlock()
+	said, code = n.cluster.Plugin(t, "check", "--node="+n.Name, "--service="+f.check, "--timeout=10s")
+	if code != 1 || !strings.Contains(said, string(f.cause)) {
+		t.Errorf("want check to fail and name %s, but it exits with %d:\n%s", f.cause, code, said)
 	}
 }

@@ -152,7 +152,7 @@ var pathFaults = []Fault{
 	},
 	{ // Connections open, and the TLS handshake stalls. flannel-io/flannel#1614
 		name: "MTUStallsTheHandshake", layout: branch, inject: narrow(lab.RouterIP, 1300, 1300), request: toAPI,
-		cause: api.CausePathMTU, evidence: `\b1(2\d\d|300)\b`,
+		cause: api.CausePathMTU, evidence: `\b1(2\d\d|300)\b`, check: "default/kubernetes",
 	},
 	{
 		name: "MTUHoleOnTheWayOut", layout: Routed, inject: narrow("$FAR", 1400, 1500), request: largeBothWays,
