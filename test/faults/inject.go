@@ -159,22 +159,19 @@ func flush(script string) injection { return scripts(script, harmlessFirewall) }
 func proxyIn(mode lab.ProxyMode, flags ...string) func(*testing.T, *Node) {
 	return func(t *testing.T, n *Node) {
 		n.runProxy(t, mode, flags...)
-		n.moveEndpoint(t) // only the new proxy can follow this
+		n.cluster.services.Lock()
+		defer n.cluster.services.Unlock()
+		expect.Must(t, n.unchecked.Move(t.Context())) // only the new proxy can follow this
 	}
-}
-
-func (n *Node) moveEndpoint(t *testing.T) {
-	t.Helper()
-	n.cluster.services.Lock()
-	defer n.cluster.services.Unlock()
-	expect.Must(t, n.unchecked.Move(t.Context()))
 }
 
 // thenMove moves an endpoint after the fault, since old rules work for as long as nothing changes.
 func thenMove(inject injection) injection {
 	return func(t *testing.T, n *Node) func() {
+		n.cluster.services.Lock() // first, so that a wait for it gives Mooring no more time
+		defer n.cluster.services.Unlock()
 		fix := inject(t, n)
-		n.moveEndpoint(t)
+		expect.Must(t, n.unchecked.Move(t.Context()))
 		return fix
 	}
 }

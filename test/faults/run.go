@@ -166,7 +166,10 @@ func (f Fault) named(t *testing.T, n *Node) func(context.Context) error {
 			t.Fatalf("a firewall is blamed for %s: %v", f.cause, r)
 		}
 		status, reason := corev1.ConditionTrue, r.condition.Reason
-		if f.nodeAtFault() {
+		switch {
+		case f.repaired:
+			status = r.condition.Status // the repair starts from the facts, and may end before a check has failed twice
+		case f.nodeAtFault():
 			status, reason = corev1.ConditionFalse, string(f.cause)
 		}
 		detail, ok := found[f.cause]

@@ -144,7 +144,7 @@ var pathFaults = []Fault{
 	},
 	{
 		name: "APIServerCannotAnswerPods", layout: DualStack, inject: onRouter("ip saddr $PODS ip daddr " + lab.RouterIP), request: toAPI,
-		cause: api.CauseNotMasqueraded, evidence: `10\.244\.`,
+		cause: api.CauseNotMasqueraded, evidence: `answers the node's address 10\.180\.`,
 	},
 	{
 		name: "OneDNSPodCutOff", layout: DualStack, inject: cutOneDNSPod, request: repeatedly(byName),
