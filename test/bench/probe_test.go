@@ -44,7 +44,7 @@ func BenchmarkProbesAtRest(b *testing.B) {
 	b.ReportMetric(1000*(after["process_cpu_seconds_total"]-before["process_cpu_seconds_total"])/length.Seconds(), "agent-millicores")
 }
 
-// probeMemory adds up the two probes with their pause containers, and apart from them their two shims.
+// probeMemory adds up the two probes, and apart from them the sandboxes and the shims that the runtime adds to any pod.
 // The resident size counts a program's file once for each process, and the anonymous size leaves it out.
 func probeMemory(b *testing.B, host *lab.Host) map[string]float64 {
 	out, err := host.Run(b.Context(), "bash", "-ec", `
@@ -52,11 +52,13 @@ func probeMemory(b *testing.B, host *lab.Host) map[string]float64 {
 		for name in $(grep -slx probe /proc/[0-9]*/comm); do
 			shim=$(awk '/^PPid:/ { print $2 }' "${name%comm}status")
 			sizes shims "$shim"
-			for child in $(grep -slx "PPid:.$shim" /proc/[0-9]*/status | cut -d/ -f3); do sizes pods "$child"; done
+			for child in $(grep -slx "PPid:.$shim" /proc/[0-9]*/status | cut -d/ -f3); do
+				if grep -qx probe "/proc/$child/comm"; then sizes probes "$child"; else sizes sandboxes "$child"; fi
+			done
 		done`)
 	expect.Must(b, err)
-	if strings.Count(out, "pods") != 4 {
-		b.Fatalf("want two probes and two pause containers, and found:\n%s", out)
+	if strings.Count(out, "probes") != 2 || strings.Count(out, "sandboxes") != 2 {
+		b.Fatalf("want two probes and two sandboxes, and found:\n%s", out)
 	}
 	sums := map[string]float64{}
 	for line := range strings.Lines(out) {
