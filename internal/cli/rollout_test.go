@@ -89,8 +89,9 @@ func testTrial(c cluster) {
 	mark := c.Mark()
 	go func() { waited <- status("--wait") }()
 	c.awaitSecondPoll(mark)
-	// The rollout ends when its nodes are gone.
+	// The rollout ends when its nodes are gone, and the wait when another is seen working.
 	c.kubectl("delete", "node", "factory-1", "factory-2")
+	c.addServedNode("factory", "factory-3")
 	c.expect(<-waited, 0, "Waiting: 1 Site rolling out", "All is well")
 }
 
@@ -129,6 +130,8 @@ func testWriteRefused(c cluster) {
 	})
 	c.expect(c.run("status", "--site=mute"), 1, "WriteRefused", "no status here")
 	allow()
+	c.kubectl("wait", "daemonset/"+api.DaemonSetName("mute"), "-n", api.DefaultNamespace, "--for=create", "--timeout=2m")
+	c.addServedNode("mute", "mute-1")
 	c.expect(c.run("status", "--site=mute", "--wait"), 0, "All is well")
 }
 
@@ -138,12 +141,17 @@ func (c cluster) servedSite(name string, nodes ...string) *sitetest.Site {
 	site := sitetest.Create(c.t, c.Server, name, "{nodeSelector: {matchLabels: {where: "+name+"}}}")
 	site.AwaitCondition(v1alpha1.ConditionReady, v1alpha1.ReasonNoNodes)
 	for _, node := range nodes {
-		c.addNode(node, "where="+name, factsOf(api.CauseNoProxy))
-		c.addPod(api.AgentName, node)
-		c.startProxy(name, node, c.revision(name))
+		c.addServedNode(name, node)
 	}
 	site.Await("its proxies to work", func(s v1alpha1.SiteStatus) bool { return int(s.Synced) == len(nodes) && s.Rollout.LastGood != nil })
 	return site
+}
+
+func (c cluster) addServedNode(site, node string) {
+	c.t.Helper()
+	c.addNode(node, "where="+site, factsOf(api.CauseNoProxy))
+	c.addPod(api.AgentName, node)
+	c.startProxy(site, node, c.revision(site))
 }
 
 // revision names the pod template of a Site's DaemonSet.
