@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mooring-dev/mooring/internal/probe"
+	"github.com/mooring-dev/mooring/internal/probe/checkpod"
 )
 
 // probeCommand is hidden, because only the pods of "kubectl mooring check" run it.
@@ -23,7 +23,7 @@ func probeCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var task probe.Task
+			var task checkpod.Task
 			if err := json.Unmarshal([]byte(args[0]), &task); err != nil {
 				return fmt.Errorf("the task is malformed: %w", err)
 			}
@@ -33,7 +33,7 @@ func probeCommand() *cobra.Command {
 					return fmt.Errorf("--pod-ips: %w", err)
 				}
 			}
-			result, err := probe.Run(cmd.Context(), task, own)
+			result, err := checkpod.Run(cmd.Context(), task, own)
 			if err != nil {
 				return err
 			}

@@ -2,10 +2,10 @@ package probe
 
 import (
 	"bytes"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"time"
 )
@@ -28,7 +28,7 @@ var ErrNotEcho = errors.New("the answer is not an echo")
 
 // Echo sends a body of at least size bytes, up to MaxEchoBytes, and waits until it has come back.
 func Echo(conn io.ReadWriter, size int) error {
-	token := []byte(rand.Text())
+	token := fmt.Appendf(nil, "%016x", rand.Uint64())
 	body := bytes.Repeat(token, size/len(token)+1)
 	body = body[:min(len(body), MaxEchoBytes)]
 	if _, err := fmt.Fprintf(conn, "POST %s HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s", EchoPath, len(body), body); err != nil {

@@ -1,3 +1,5 @@
+// Package probe dials addresses, names the outcome, and holds the echo exchange.
+// The probe pods link it, so it must not import crypto/tls, which would cost each node a megabyte.
 package probe
 
 import (

@@ -71,5 +71,8 @@ func probeMemory(b *testing.B, host *lab.Host) map[string]float64 {
 		sums[part+"-MiB-RSS"] += resident / 1024
 		sums[part+"-MiB-anon"] += anonymous / 1024
 	}
+	// The node holds the probes' file once, and has the runtime's files already.
+	file := (sums["probes-MiB-RSS"] - sums["probes-MiB-anon"]) / 2
+	sums["node-MiB"] = file + sums["probes-MiB-anon"] + sums["sandboxes-MiB-anon"] + sums["shims-MiB-anon"]
 	return sums
 }

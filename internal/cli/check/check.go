@@ -14,7 +14,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/internal/probe"
+
+	"github.com/mooring-dev/mooring/internal/probe/checkpod"
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
@@ -62,7 +63,7 @@ type Result struct {
 // run is the state of a check in progress.
 type run struct {
 	*resources
-	task probe.Task
+	task checkpod.Task
 	// started holds the nodes that have a pod, by the pod's name.
 	started map[string]probedNode
 }

@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/internal/probe"
+	"github.com/mooring-dev/mooring/internal/probe/checkpod"
 )
 
 // AppName is the value of api.LabelAppName on every object that a check creates.
@@ -70,10 +70,10 @@ func withoutInterrupt(ctx context.Context) (context.Context, context.CancelFunc)
 }
 
 // create creates the Job and the Service, and returns the task for the pods.
-func (r *resources) create(ctx context.Context) (probe.Task, error) {
+func (r *resources) create(ctx context.Context) (checkpod.Task, error) {
 	ctx, cancel := withoutInterrupt(ctx)
 	defer cancel()
-	task := probe.Task{Token: rand.Text(), SyncTimeout: r.Timeout}
+	task := checkpod.Task{Token: rand.Text(), SyncTimeout: r.Timeout}
 	if r.Service != nil {
 		task.Service, task.Endpoints, task.TLS = r.Service.addresses, r.Service.endpoints, r.Service.tls
 	}
@@ -84,7 +84,7 @@ func (r *resources) create(ctx context.Context) (probe.Task, error) {
 		Parallelism:             new(int32(0)),
 		ActiveDeadlineSeconds:   new(int64(orphanTTL.Seconds())),
 		TTLSecondsAfterFinished: new(int32(0)),
-		Template:                corev1.PodTemplateSpec{Spec: r.podSpec("", probe.Task{})},
+		Template:                corev1.PodTemplateSpec{Spec: r.podSpec("", checkpod.Task{})},
 	}}, metav1.CreateOptions{})
 	if err != nil {
 		return task, err
@@ -118,7 +118,7 @@ func (r *resources) extendDeadline(ctx context.Context) error {
 }
 
 // addPod creates a probe pod on the node, and returns its name.
-func (r *resources) addPod(ctx context.Context, node string, task probe.Task) (string, error) {
+func (r *resources) addPod(ctx context.Context, node string, task checkpod.Task) (string, error) {
 	if err := errors.Join(ctx.Err(), r.extendDeadline(ctx)); err != nil {
 		return "", err
 	}
@@ -134,7 +134,7 @@ func (r *resources) addPod(ctx context.Context, node string, task probe.Task) (s
 }
 
 // podSpec sets no resource requests and no priority, so that the pod fits on a full node and preempts nothing.
-func (r *resources) podSpec(node string, task probe.Task) corev1.PodSpec {
+func (r *resources) podSpec(node string, task checkpod.Task) corev1.PodSpec {
 	encoded, _ := json.Marshal(task) // nothing in it can fail to encode
 	agent := r.Agent.Containers[0]
 	return corev1.PodSpec{

@@ -12,7 +12,9 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+
 	"github.com/mooring-dev/mooring/internal/probe"
+	"github.com/mooring-dev/mooring/internal/probe/checkpod"
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
@@ -47,26 +49,26 @@ func podResult(n *simulate.Node, pod *corev1.Pod, service *Service, overdue bool
 
 // reportResult turns the probe's report, which is in the termination message, into a result.
 func reportResult(n *simulate.Node, ended *corev1.ContainerStateTerminated, service *Service) Result {
-	var report probe.Report
+	var report checkpod.Report
 	if json.Unmarshal([]byte(ended.Message), &report) != nil || len(report.NewService) == 0 || service != nil && len(report.Service) == 0 {
 		return unchecked(n, fmt.Sprintf("its pod ended with code %d and no report: %.300s", ended.ExitCode, strings.TrimSpace(ended.Message)))
 	}
 	result := Result{Node: n.Name, Verdict: Failed}
-	if i := slices.IndexFunc(report.NewService, probe.Attempt.Failed); i >= 0 {
+	if i := slices.IndexFunc(report.NewService, checkpod.Attempt.Failed); i >= 0 {
 		result.Cause, result.Detail = newServiceCause(n, report.NewService[i].Outcome), describe("the new Service", report.NewService[i])
 		return result
 	}
 	if service == nil {
 		return Result{Node: n.Name, Verdict: Passed, Detail: "the new Service answers over " + families(report.NewService)}
 	}
-	i := slices.IndexFunc(report.Service, probe.Attempt.Failed)
+	i := slices.IndexFunc(report.Service, checkpod.Attempt.Failed)
 	if i < 0 {
 		return Result{Node: n.Name, Verdict: Passed, Detail: "the new Service and " + service.name + " answer over " + families(report.Service)}
 	}
 
 	// The new Service answered, so the proxy works. The fault is in this Service's endpoints, or on the path to them.
 	result.Detail = describe(service.name, report.Service[i])
-	unreached := slices.DeleteFunc(slices.Clone(report.Endpoints), func(a probe.Attempt) bool { return !a.Failed() })
+	unreached := slices.DeleteFunc(slices.Clone(report.Endpoints), func(a checkpod.Attempt) bool { return !a.Failed() })
 	switch {
 	case !service.hasEndpointsFor(n.Name):
 		result.Cause = api.CauseNoEndpoints
@@ -76,7 +78,7 @@ func reportResult(n *simulate.Node, ended *corev1.ContainerStateTerminated, serv
 		switch {
 		case len(unreached) < len(report.Endpoints):
 			result.Cause = api.CauseSomeEndpointsUnreachable
-		case slices.ContainsFunc(unreached, func(a probe.Attempt) bool { return a.Outcome != probe.Refused }):
+		case slices.ContainsFunc(unreached, func(a checkpod.Attempt) bool { return a.Outcome != probe.Refused }):
 			result.Cause = api.CauseEndpointsUnreachable
 		default:
 			result.Cause = api.CauseEndpointsRefuse
@@ -116,11 +118,11 @@ func newServiceCause(n *simulate.Node, outcome probe.Outcome) api.Cause {
 	return api.CauseNoProxy
 }
 
-func describe(what string, a probe.Attempt) string {
+func describe(what string, a checkpod.Attempt) string {
 	return fmt.Sprintf("%s at %s %.60s", what, a.Address, a.Outcome)
 }
 
-func families(attempts []probe.Attempt) string {
+func families(attempts []checkpod.Attempt) string {
 	var names []string
 	for _, a := range attempts {
 		names = append(names, string(facts.FamilyOf(a.Address.Addr())))

@@ -10,21 +10,25 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+
 	"github.com/mooring-dev/mooring/internal/probe"
+	"github.com/mooring-dev/mooring/internal/probe/checkpod"
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
 func TestCauses(t *testing.T) {
 	address := netip.MustParseAddrPort("10.96.0.9:80")
-	attempts := func(outcomes ...probe.Outcome) (all []probe.Attempt) {
+	attempts := func(outcomes ...probe.Outcome) (all []checkpod.Attempt) {
 		for _, outcome := range outcomes {
-			all = append(all, probe.Attempt{Address: address, Outcome: outcome})
+			all = append(all, checkpod.Attempt{Address: address, Outcome: outcome})
 		}
 		return all
 	}
-	fresh := func(outcomes ...probe.Outcome) probe.Report { return probe.Report{NewService: attempts(outcomes...)} }
-	failing := func(endpoints ...probe.Outcome) probe.Report {
-		return probe.Report{NewService: attempts(probe.Answered), Service: attempts(probe.TimedOut), Endpoints: attempts(endpoints...)}
+	fresh := func(outcomes ...probe.Outcome) checkpod.Report {
+		return checkpod.Report{NewService: attempts(outcomes...)}
+	}
+	failing := func(endpoints ...probe.Outcome) checkpod.Report {
+		return checkpod.Report{NewService: attempts(probe.Answered), Service: attempts(probe.TimedOut), Endpoints: attempts(endpoints...)}
 	}
 	live, stale := facts.Proxy{State: facts.Live}, facts.Proxy{State: facts.Stale}
 	backed := &Service{endpoints: []netip.AddrPort{address, address}}
@@ -33,7 +37,7 @@ func TestCauses(t *testing.T) {
 		proxies []facts.Proxy
 		agent   api.Cause
 		service *Service
-		report  probe.Report
+		report  checkpod.Report
 		verdict Verdict
 		cause   api.Cause
 	}{
@@ -86,8 +90,8 @@ func TestAPodThatNeverReportsIsUnchecked(t *testing.T) {
 
 // A node writes the message.
 func FuzzMessage(f *testing.F) {
-	seed := []probe.Attempt{{Address: netip.MustParseAddrPort("10.96.0.9:80"), Outcome: probe.Answered}}
-	message, _ := json.Marshal(probe.Report{NewService: seed, Service: seed, Endpoints: seed})
+	seed := []checkpod.Attempt{{Address: netip.MustParseAddrPort("10.96.0.9:80"), Outcome: probe.Answered}}
+	message, _ := json.Marshal(checkpod.Report{NewService: seed, Service: seed, Endpoints: seed})
 	f.Add(string(message))
 	f.Fuzz(func(t *testing.T, message string) {
 		for _, service := range []*Service{nil, {endpoints: []netip.AddrPort{seed[0].Address}}} {

@@ -1,4 +1,4 @@
-package probe
+package checkpod
 
 import (
 	"net"
@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/mooring-dev/mooring/internal/probe"
 )
 
 var loopback = []netip.Addr{netip.MustParseAddr("127.0.0.1")}
@@ -41,9 +43,9 @@ func TestRun(t *testing.T) {
 		Service: []netip.AddrPort{closed}, Endpoints: []netip.AddrPort{open, otherFamily, closed},
 	}, loopback)
 	if err != nil ||
-		!slices.Equal(got.NewService, []Attempt{{own, Answered}, {open, WrongServer}}) ||
-		!slices.Equal(got.Service, []Attempt{{closed, Refused}}) ||
-		!slices.Equal(got.Endpoints, []Attempt{{open, Answered}, {closed, Refused}}) {
+		!slices.Equal(got.NewService, []Attempt{{own, probe.Answered}, {open, probe.WrongServer}}) ||
+		!slices.Equal(got.Service, []Attempt{{closed, probe.Refused}}) ||
+		!slices.Equal(got.Endpoints, []Attempt{{open, probe.Answered}, {closed, probe.Refused}}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 
@@ -60,7 +62,7 @@ func TestAHandshakeMustFinish(t *testing.T) {
 	own, _ := reserve(t)
 
 	got, err := Run(t.Context(), Task{NewService: []netip.AddrPort{own}, Token: "token", Service: []netip.AddrPort{finishes, stalls}, TLS: true}, loopback)
-	if err != nil || !slices.Equal(got.Service, []Attempt{{finishes, Answered}, {stalls, Stalled}}) {
+	if err != nil || !slices.Equal(got.Service, []Attempt{{finishes, probe.Answered}, {stalls, probe.Stalled}}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

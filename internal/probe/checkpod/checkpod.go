@@ -1,7 +1,6 @@
-// Package probe tests whether addresses answer. Dial and Outcome are shared with the agent's periodic checks.
-// Run is the body of a `kubectl mooring check` pod, which is itself the endpoint of a newly created Service.
+// Package checkpod is the body of a `kubectl mooring check` pod, which is itself the endpoint of a newly created Service.
 // Reaching itself through that Service depends only on the node's proxy, so it also works behind NAT.
-package probe
+package checkpod
 
 import (
 	"context"
@@ -14,6 +13,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/mooring-dev/mooring/internal/probe"
 )
 
 const (
@@ -53,7 +54,7 @@ type Report struct {
 // Attempt is the outcome of probing one address.
 type Attempt struct {
 	Address netip.AddrPort `json:"address"`
-	Outcome Outcome        `json:"outcome"`
+	Outcome probe.Outcome  `json:"outcome"`
 }
 
 // Failed reports whether the address did not answer as it should.
@@ -79,10 +80,10 @@ func Run(ctx context.Context, task Task, own []netip.Addr) (Report, error) {
 
 	var r Report
 	deadline := time.Now().Add(task.SyncTimeout)
-	r.NewService = tryAll(newService, func(address netip.AddrPort) Outcome {
+	r.NewService = tryAll(newService, func(address netip.AddrPort) probe.Outcome {
 		for {
 			pace := time.After(localTimeout / 3)
-			if outcome := try(ctx, address, task.Token, localTimeout); outcome == Answered || ctx.Err() != nil {
+			if outcome := try(ctx, address, task.Token, localTimeout); outcome == probe.Answered || ctx.Err() != nil {
 				return outcome
 			}
 			if <-pace; time.Now().After(deadline) {
@@ -91,11 +92,11 @@ func Run(ctx context.Context, task Task, own []netip.Addr) (Report, error) {
 		}
 	})
 
-	connect := func(address netip.AddrPort) Outcome { return try(ctx, address, "", remoteTimeout) }
+	connect := func(address netip.AddrPort) probe.Outcome { return try(ctx, address, "", remoteTimeout) }
 	if task.TLS {
-		connect = func(address netip.AddrPort) Outcome { return shakeHands(ctx, address) }
+		connect = func(address netip.AddrPort) probe.Outcome { return shakeHands(ctx, address) }
 	}
-	r.Service = tryAll(service, func(address netip.AddrPort) Outcome {
+	r.Service = tryAll(service, func(address netip.AddrPort) probe.Outcome {
 		tries := tryAll(slices.Repeat([]netip.AddrPort{address}, serviceTries), connect)
 		return tries[max(0, slices.IndexFunc(tries, Attempt.Failed))].Outcome
 	})
@@ -116,7 +117,7 @@ func serve(listener net.Listener, token string) {
 	}
 }
 
-func tryAll(addresses []netip.AddrPort, try func(netip.AddrPort) Outcome) []Attempt {
+func tryAll(addresses []netip.AddrPort, try func(netip.AddrPort) probe.Outcome) []Attempt {
 	attempts := make([]Attempt, len(addresses))
 	var wg sync.WaitGroup
 	for i, address := range addresses {
@@ -127,10 +128,10 @@ func tryAll(addresses []netip.AddrPort, try func(netip.AddrPort) Outcome) []Atte
 }
 
 // try opens a new connection and expects to read the token, which may be empty.
-func try(ctx context.Context, address netip.AddrPort, token string, timeout time.Duration) Outcome {
+func try(ctx context.Context, address netip.AddrPort, token string, timeout time.Duration) probe.Outcome {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	conn, outcome := Dial(ctx, "tcp", address)
+	conn, outcome := probe.Dial(ctx, "tcp", address)
 	if outcome.Failed() {
 		return outcome
 	}
@@ -138,23 +139,23 @@ func try(ctx context.Context, address netip.AddrPort, token string, timeout time
 	answer := make([]byte, len(token))
 	_ = conn.SetDeadline(time.Now().Add(timeout)) // fails only on a closed connection
 	if _, err := io.ReadFull(conn, answer); err != nil || string(answer) != token {
-		return WrongServer
+		return probe.WrongServer
 	}
-	return Answered
+	return probe.Answered
 }
 
 // shakeHands finishes a TLS handshake. The pod has no CA to verify it with, and sends nothing over it.
-func shakeHands(ctx context.Context, address netip.AddrPort) Outcome {
+func shakeHands(ctx context.Context, address netip.AddrPort) probe.Outcome {
 	dialing, cancel := context.WithTimeout(ctx, remoteTimeout)
 	defer cancel()
-	conn, outcome := Dial(dialing, "tcp", address)
+	conn, outcome := probe.Dial(dialing, "tcp", address)
 	if outcome.Failed() {
 		return outcome
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(remoteTimeout)) // fails only on a closed connection
-	if outcome = OutcomeOf(tls.Client(conn, &tls.Config{InsecureSkipVerify: true}).HandshakeContext(ctx)); outcome == TimedOut {
-		return Stalled
+	if outcome = probe.OutcomeOf(tls.Client(conn, &tls.Config{InsecureSkipVerify: true}).HandshakeContext(ctx)); outcome == probe.TimedOut {
+		return probe.Stalled
 	}
 	return outcome
 }
