@@ -45,7 +45,7 @@ func serviceProblems(ctx context.Context, client kubernetes.Interface, c *simula
 			if i < 0 {
 				problems = append(problems, serviceProblem{Service: check.Service, Cause: check.Cause, Detail: check.Detail, Nodes: []string{n.Name}, advice: causeAdvice(check.Cause)})
 			} else if nodes := problems[i].Nodes; nodes[len(nodes)-1] != n.Name {
-				problems[i].Nodes = append(nodes, n.Name)
+				problems[i].Nodes = append(problems[i].Nodes, n.Name)
 			}
 		}
 	}

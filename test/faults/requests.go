@@ -44,7 +44,7 @@ func largeBothWays(ctx context.Context, n *Node) error {
 	text := strings.Repeat("x", 8000)
 	answer, err := n.Pod.Fetch(ctx, n.cluster.farURL+"/echo?text="+text)
 	if answer != text {
-		return fmt.Errorf("a request of %d bytes did not come back: %.100v", len(text), err)
+		return fmt.Errorf("a request of %d bytes did not come back: %.100s", len(text), fmt.Sprint(err)) // the error quotes the whole text
 	}
 	return nil
 }

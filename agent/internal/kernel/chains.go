@@ -10,7 +10,7 @@ const (
 	servicesChain    = "KUBE-SERVICES"
 	markMasqChain    = "KUBE-MARK-MASQ"
 	postroutingChain = "KUBE-POSTROUTING"
-	forwardChain = "KUBE-FORWARD"
+	forwardChain     = "KUBE-FORWARD"
 
 	serviceChainPrefix = "KUBE-SV" // of KUBE-SVC- and KUBE-SVL-
 )

@@ -48,7 +48,9 @@ func (*Kernel) Missing(context.Context, facts.Dataplane, facts.Family) (string, 
 }
 
 // ServicePackets fails.
-func (*Kernel) ServicePackets(context.Context, facts.Dataplane) (uint64, error) { return 0, errNotLinux }
+func (*Kernel) ServicePackets(context.Context, facts.Dataplane) (uint64, error) {
+	return 0, errNotLinux
+}
 
 // NFTablesComesFirst fails.
 func (*Kernel) NFTablesComesFirst() (bool, error) { return false, errNotLinux }

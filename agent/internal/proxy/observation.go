@@ -41,7 +41,7 @@ type process struct {
 	socket  uint32 // the inode of its metrics socket, which identifies the process
 	managed bool
 	// mode is empty while the managed proxy's port is open but it has not answered.
-	mode     facts.Mode
+	mode facts.Mode
 	// lastSync is zero unless the proxy has synced, still answers, and still has its rules.
 	lastSync time.Time
 	revision string

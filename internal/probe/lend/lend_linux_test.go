@@ -71,7 +71,9 @@ func TestOnlyTheSocketAskedForIsUsed(t *testing.T) {
 	listener, err := net.Listen("tcp4", "127.0.0.1:0")
 	expect.Must(t, err)
 	t.Cleanup(func() { listener.Close() })
-	send := func(conn *net.UnixConn, fds ...int) { _, _, _ = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(fds...), nil) }
+	send := func(conn *net.UnixConn, fds ...int) {
+		_, _, _ = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(fds...), nil)
+	}
 	file, err := os.Create(filepath.Join(t.TempDir(), "file"))
 	expect.Must(t, err)
 	t.Cleanup(func() { file.Close() })

@@ -79,7 +79,7 @@ func TestHealthyClusterRaisesNoAlarm(t *testing.T) {
 	for _, n := range nodes {
 		expect.Eventually(t, "the proxy to be back on "+n.Name, func(ctx context.Context) error { return c.Dual.Check(ctx, n.Pod) })
 	}
-	expect.Consistently(t, "the last step to raise no alarm", afterglow, func(ctx context.Context) error { return context.Cause(ctx) })
+	expect.Consistently(t, "the last step to raise no alarm", afterglow, context.Cause)
 	for _, n := range nodes {
 		expect.Eventually(t, "all to be well on "+n.Name, n.Well(t))
 	}
