@@ -113,7 +113,10 @@ func TestMainJob(t *testing.T) {
 
 	requests, err := l.RequestsSince(ctx, beforeInstall)
 	expect.Must(t, err)
-	if writes := byMooring(requests).Writes().Where(func(r apiserver.Request) bool { return r.Namespace == metav1.NamespaceSystem }); len(writes) > 0 {
+	toProvider := func(r apiserver.Request) bool {
+		return r.Namespace == metav1.NamespaceSystem && r.Name != api.InstallLeaseName // that Lease is Mooring's own
+	}
+	if writes := byMooring(requests).Writes().Where(toProvider); len(writes) > 0 {
 		t.Errorf("Mooring wrote to the provider's objects: %v", writes)
 	}
 	if refused := byMooring(requests).Where(func(r apiserver.Request) bool { return r.Code == 403 }); len(refused) > 0 {
