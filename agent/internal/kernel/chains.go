@@ -11,8 +11,6 @@ const (
 	markMasqChain    = "KUBE-MARK-MASQ"
 	postroutingChain = "KUBE-POSTROUTING"
 	forwardChain     = "KUBE-FORWARD"
-
-	serviceChainPrefix = "KUBE-SV" // of KUBE-SVC- and KUBE-SVL-
 )
 
 // These are kube-proxy's chains. KUBE-FIREWALL is left out, because the kubelet uses it too.
