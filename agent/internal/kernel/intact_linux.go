@@ -15,9 +15,6 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
-// serviceChainPrefix starts both KUBE-SVC- and KUBE-SVL-.
-const serviceChainPrefix = "KUBE-SV"
-
 // part is something that kube-proxy writes whatever the Services are: a chain that holds rules, or a jump from it.
 type part struct{ table, chain, target string }
 

@@ -14,6 +14,9 @@ import (
 	"github.com/mooring-dev/mooring/api/facts"
 )
 
+// serviceChainPrefix starts both KUBE-SVC- and KUBE-SVL-.
+const serviceChainPrefix = "KUBE-SV"
+
 // ServicePackets returns the number of connections that an iptables back end has sent to a Service. Only the
 // first NAT table to translate a connection counts it. The cost grows with the number of Services.
 func (k *Kernel) ServicePackets(ctx context.Context, d facts.Dataplane) (packets uint64, err error) {
