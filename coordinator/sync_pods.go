@@ -29,7 +29,8 @@ func (l *leader) syncPullChecks(ctx context.Context, site string, p *plan.SitePl
 }
 
 // restartProxies deletes proxy pods, which the DaemonSet controller then creates from the current template.
-func (l *leader) restartProxies(ctx context.Context, snapshot *plan.Snapshot, site string, pods []*plan.Pod) error {
+func (l *leader) restartProxies(ctx context.Context, snapshot *plan.Snapshot, site string, current *plan.Site, p *plan.SitePlan) error {
+	pods := p.RestartProxies
 	return l.retries.attempt(plan.SiteWrite{Site: site, Object: plan.ObjectProxyPod}, uids(pods), func() (bool, error) {
 		if len(pods) == 0 {
 			return false, nil
@@ -40,7 +41,11 @@ func (l *leader) restartProxies(ctx context.Context, snapshot *plan.Snapshot, si
 		for _, pod := range pods {
 			l.Log.Info("Restarting a proxy", "site", site, "node", pod.Node, "pod", pod.Name)
 		}
-		return true, l.deletePods(ctx, pods, nil)
+		err := l.deletePods(ctx, pods, nil)
+		if err == nil {
+			l.report(aboutSite(current), p.RestartEvents...)
+		}
+		return true, err
 	})
 }
 

@@ -57,7 +57,7 @@ func (l *leader) syncSite(ctx context.Context, name string) error {
 		l.syncStatus(ctx, site, name, &p), // first, so that a rollback is on record before it starts
 		l.syncDaemonSet(ctx, snapshot, name, &p),
 		l.syncPullChecks(ctx, name, &p),
-		l.restartProxies(ctx, snapshot, name, p.RestartProxies),
+		l.restartProxies(ctx, snapshot, name, site, &p),
 		l.releaseNodes(ctx, snapshot, in, &p),
 	)
 }
@@ -83,7 +83,7 @@ func (l *leader) syncStatus(ctx context.Context, site *plan.Site, name string, p
 	case !l.sites.MayWrite(name):
 		return nil
 	}
-	about := subject{apiVersion: v1alpha1.GroupVersion.String(), kind: "Site", name: site.Name, uid: site.UID}
+	about := aboutSite(site)
 	written, err := patchSite(ctx, l, site, "/status", p.Status, "status")
 	switch {
 	case isRefusal(err):
@@ -121,6 +121,10 @@ func (l *leader) releaseNodes(ctx context.Context, snapshot *plan.Snapshot, in p
 		return nil
 	}
 	return l.setFinalizers(ctx, in.Current, slices.DeleteFunc(slices.Clone(in.Current.Finalizers), func(f string) bool { return f == api.FinalizerBrake }))
+}
+
+func aboutSite(site *plan.Site) subject {
+	return subject{apiVersion: v1alpha1.GroupVersion.String(), kind: "Site", name: site.Name, uid: site.UID}
 }
 
 func onlyCountsDiffer(a, b v1alpha1.SiteStatus) bool {

@@ -124,8 +124,14 @@ func (sp *sitePlanner) planRestarts(revision string) {
 	proven := !sp.onTrial || step != nil && step.Proven
 	for _, n := range sp.managed {
 		isDue := sp.hasOutdatedPod(n, revision) && (recorded && n.Node == step.Node || proven && !n.proxyWorks())
-		if !n.Offline && (isDue || proven && n.hasLostRules()) {
+		needsRepair := proven && n.hasLostRules()
+		if !n.Offline && (isDue || needsRepair) {
 			sp.plan.RestartProxies = append(sp.plan.RestartProxies, n.Pod)
+		}
+		if needsRepair {
+			// The repair may end before any check fails, and the operator should still learn what happened.
+			sp.plan.RestartEvents = append(sp.plan.RestartEvents, Event{Warning: true, Reason: string(api.CauseRulesMissing),
+				Message: fmt.Sprintf("Restarted the proxy on %s, because something deleted its rules. Find what flushes that node's firewall", n.Node)})
 		}
 	}
 }

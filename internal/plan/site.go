@@ -40,7 +40,9 @@ type SitePlan struct {
 	DaemonSet       *appsv1.DaemonSet
 	DeleteDaemonSet *DaemonSet
 	// RestartProxies are the proxy pods to delete, so that the DaemonSet replaces them.
-	RestartProxies   []*Pod
+	RestartProxies []*Pod
+	// RestartEvents are sent once that is done.
+	RestartEvents    []Event
 	CreatePullCheck  *corev1.Pod
 	DeletePullChecks []*Pod
 	// Permissions decide the nodes' disruptions, by node name. They are valid for this Snapshot only.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/test/expect"
@@ -118,6 +119,15 @@ func (f Fault) run(t *testing.T, n *Node) {
 
 	if f.repaired {
 		expect.Within(t, "Mooring's repair", repairLimit-time.Since(injected), works)
+		expect.Eventually(t, "an Event about the repair", func(ctx context.Context) error {
+			events, err := n.cluster.Client.CoreV1().Events(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{
+				FieldSelector: fmt.Sprintf("involvedObject.kind=Site,involvedObject.name=%s,reason=%s", n.Name, f.cause),
+			})
+			if err == nil && len(events.Items) == 0 {
+				return errors.New("there is none")
+			}
+			return err
+		})
 	}
 	thaw()
 	fix()
