@@ -24,6 +24,8 @@ syncLabels:
 apiServer: https://api.example:443
 kubeProxy: {enabled: false, mode: nftables, imageRepository: mirror.example/k8s, takeoverDelay: 30s}
 checks:
+  dns: false
+  otherNode: false
   services: [{namespace: shop, name: cart, port: 80}]
 `
 

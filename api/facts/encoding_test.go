@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/mooring-dev/mooring/api/facts"
 )
@@ -24,7 +25,7 @@ func TestVersion1IsReadWhole(t *testing.T) {
 		Warnings: []facts.Warning{{Source: facts.SourceLabels, Message: `"[[[[[[[[[[[[[[[[[[[[`}},
 	}
 	got, err := facts.Parse(version1)
-	if diff := cmp.Diff(want, got); diff != "" || err != nil {
+	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(facts.Overlap{})); diff != "" || err != nil {
 		t.Errorf("error %v, diff:\n%s", err, diff)
 	}
 }

@@ -98,17 +98,19 @@ func collectEvidence(ctx context.Context, t Target, proxies Proxies, clusterCA *
 		return e
 	}
 
+	// A method call copies e, so none is made while the goroutines write to it.
+	failed, noRoute := !e.passed(), e.noRoute()
 	var others sync.WaitGroup
-	if (probeEndpoints || !e.passed()) && !e.noRoute() && proxies.mayServe() {
+	if (probeEndpoints || failed) && !noRoute && proxies.mayServe() {
 		others.Go(func() { e.direct = atOnce(t.endpoints[:min(len(t.endpoints), maxDirect)], try) })
 	}
 	// The host sends nothing to an address that only the probe has named.
-	if !e.passed() && t.from == facts.FromPod && t.Service != facts.Resolver {
+	if failed && t.from == facts.FromPod && t.Service != facts.Resolver {
 		onHost := t
 		onHost.dialer = probe.Dialer{}
 		others.Go(func() { e.fromHost = onHost.try(ctx, t.address, clusterCA) })
 	}
-	if other := t.alternative; !e.passed() && other != nil && other.given.cause == "" {
+	if other := t.alternative; failed && other != nil && other.given.cause == "" {
 		others.Go(func() { e.alternativeAnswers = !other.try(ctx, other.address, nil).Failed() })
 	}
 	others.Wait()
