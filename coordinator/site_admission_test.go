@@ -65,7 +65,10 @@ func expectQuoted(t *testing.T, site *v1alpha1.Site, kind v1alpha1.ConditionType
 func TestAWebhookThatStampsTheDaemonSetCausesOneWrite(t *testing.T) {
 	c := newCluster(t)
 	var stamps atomic.Int32
-	c.Webhook(t, apiserver.Rule{Resources: []string{"daemonsets"}}, func(context.Context, admissionv1.AdmissionRequest) apiserver.Verdict {
+	c.Webhook(t, apiserver.Rule{Resources: []string{"daemonsets"}}, func(_ context.Context, request admissionv1.AdmissionRequest) apiserver.Verdict {
+		if request.Name != api.DaemonSetName("a") {
+			return apiserver.Verdict{}
+		}
 		return apiserver.Verdict{Patch: fmt.Sprintf(`[{"op": "add", "path": "/spec/template/metadata/annotations/stamp", "value": "%d"}]`, stamps.Add(1))}
 	})
 	site := c.site("a")

@@ -95,12 +95,13 @@ func (l *leader) syncStatus(ctx context.Context, site *plan.Site, name string, p
 	case err != nil:
 		return ignoreNotFound(err)
 	case (written.Status.Rollout.LastGood == nil) != (p.Status.Rollout.LastGood == nil) || len(written.Status.Removals.Released) != len(p.Status.Removals.Released):
-		l.resolver.setWriteError(write, errStatusPruned.Error())
+		err = errStatusPruned // returned, because nothing else would queue the Site once the CRD is upgraded
+		l.resolver.setWriteError(write, err.Error())
 	default:
 		l.resolver.setWriteError(write, "")
 	}
 	l.report(about, p.Events...)
-	return nil
+	return err
 }
 
 // releaseNodes grants the disruptions that the plan permits, and lets a deleted Site go.
@@ -169,6 +170,8 @@ func patchSite[T any](ctx context.Context, l *leader, site *plan.Site, path stri
 		}
 		if written = plan.SiteFrom(result); written.ResourceVersion != site.ResourceVersion {
 			l.outdatedSites.Store(site.Name, site.ResourceVersion)
+		} else if !equality.Semantic.DeepEqual(written.Status, site.Status) {
+			l.resolver.Sites.Correct(result)
 		}
 		return nil
 	})

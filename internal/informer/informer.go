@@ -162,6 +162,16 @@ func Wrote[T any, P Object[T]](m *Informer[T], written P) {
 	}
 }
 
+// Correct replaces a cached object with what the API server has just returned for the same resourceVersion.
+// A watch that began before a CRD's upgrade drops the new fields, and never sends that version again.
+func (m *Informer[T]) Correct(object runtime.Object) {
+	m.updating.Lock()
+	defer m.updating.Unlock()
+	if e := m.entryOf(object); m.Get(e.name.Namespace, e.name.Name) != nil {
+		m.put(e.name, e.value)
+	}
+}
+
 // Get returns the object of that name, or nil.
 func (m *Informer[T]) Get(namespace, name string) *T {
 	m.mu.RLock()
