@@ -107,6 +107,8 @@ const (
 	RotationBinding = "mooring-bootstrap-rotate"
 	// LabelJoined is "true" on a Node that joined through the script. Its kubelet sets it.
 	LabelJoined = "bootstrap.mooring.dev/joined"
+	// LabelJoinedSite names the Site that such a Node was joined to. Its kubelet sets it too.
+	LabelJoinedSite = "bootstrap.mooring.dev/site"
 )
 
 // DaemonSetName returns the name of a Site's kube-proxy DaemonSet.
