@@ -43,11 +43,9 @@ linters:
             - pkg: github.com/mooring-dev/mooring/bootstrap
               desc: the plan serves both the coordinator and the plugin, and knows neither
         shipped-code:
-          files: ["$all", "!$test", "!${base-path}/test/**", "!${base-path}/agent/internal/hosttest/**"]
+          files: ["$all", "!$test", "!${base-path}/test/**"]
           deny:
             - pkg: github.com/mooring-dev/mooring/test/
-              desc: test support must not be linked into a shipped program
-            - pkg: github.com/mooring-dev/mooring/agent/internal/hosttest
               desc: test support must not be linked into a shipped program
     govet:
       enable: [nilness, unusedwrite]

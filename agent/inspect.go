@@ -11,10 +11,10 @@ import (
 	"sync"
 
 	"github.com/mooring-dev/mooring/agent/internal/cloud"
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
 	"github.com/mooring-dev/mooring/agent/internal/labels"
 	"github.com/mooring-dev/mooring/agent/internal/proxy"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/hostfs"
 )
 
 // Inspect collects the facts once, from the files under hostRoot and the caller's network namespace. Whatever

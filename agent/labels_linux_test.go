@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 func TestABadLineRemovesNoLabel(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/internal/informer"
+	"github.com/mooring-dev/mooring/internal/kernel"
 	"github.com/mooring-dev/mooring/internal/wake"
 )
 

@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/kernel"
 	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 const (

@@ -12,12 +12,12 @@ import (
 
 	"github.com/mooring-dev/mooring/agent/internal/cloud"
 	"github.com/mooring-dev/mooring/agent/internal/cluster"
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
 	"github.com/mooring-dev/mooring/agent/internal/labels"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/internal/connect"
+	"github.com/mooring-dev/mooring/internal/hostfs"
 	"github.com/mooring-dev/mooring/internal/informer"
 	"github.com/mooring-dev/mooring/internal/version"
 	"github.com/mooring-dev/mooring/internal/wake"

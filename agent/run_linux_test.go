@@ -18,13 +18,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/mooring-dev/mooring/agent"
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/hostfs"
+	"github.com/mooring-dev/mooring/internal/kernel"
 	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 const (

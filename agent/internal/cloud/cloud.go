@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/hostfs"
 )
 
 // Sources holds the cloud that each of the host's sources names, or nil where it names none.

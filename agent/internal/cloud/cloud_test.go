@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/hostfs"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 // machine returns a host with DMI values, written "file=value;file=value".

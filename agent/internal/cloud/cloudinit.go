@@ -8,8 +8,8 @@ import (
 	"io/fs"
 	"strings"
 
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/hostfs"
 )
 
 // instanceDataFile is the redacted copy. instance-data-sensitive.json can hold secrets, and is never read.

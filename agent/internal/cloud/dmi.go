@@ -7,8 +7,8 @@ import (
 	"path"
 	"strings"
 
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/hostfs"
 )
 
 const (

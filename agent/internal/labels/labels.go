@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/hostfs"
 )
 
 const (

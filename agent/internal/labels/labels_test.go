@@ -12,8 +12,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
+	"github.com/mooring-dev/mooring/internal/hostfs"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 const clean = "example.com/rack=r7\nempty=\n"

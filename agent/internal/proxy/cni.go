@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/hostfs"
+	"github.com/mooring-dev/mooring/internal/kernel"
 )
 
 // cni is a network plugin that can replace kube-proxy.

@@ -3,8 +3,8 @@ package proxy
 import (
 	"slices"
 
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/kernel"
 )
 
 // describe returns an entry for each running proxy, and one for each set of rules that belongs to none of them.

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
 	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 func serve(t *testing.T, address string, pages map[string]string) {

@@ -11,10 +11,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/hostfs"
+	"github.com/mooring-dev/mooring/internal/kernel"
 )
 
 // inspectTimeout is reached only if an iptables-legacy command hangs.

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/kernel"
 )
 
 // kube-proxy's default ports.

@@ -3,9 +3,9 @@ package proxy
 import (
 	"time"
 
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/kernel"
 )
 
 // dataplanes lists those that kube-proxy can use, in the order in which they are reported.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/kernel"
 )
 
 // syncMargin is the longest that kube-proxy takes between writing its rules and updating its last-sync metric.

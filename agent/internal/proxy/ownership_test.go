@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/kernel"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 // These are the races and restarts that a real kube-proxy cannot be made to show on cue.

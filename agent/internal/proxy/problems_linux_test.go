@@ -17,12 +17,12 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/kernel"
 	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 var quick = Periods{Scrape: 200 * time.Millisecond, Failing: time.Second, Waiting: 10 * time.Second, Missing: 300 * time.Millisecond}

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/kernel"
 )
 
 const (

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/kernel"
 )
 
 // countBackoffFactor keeps the reads of a large table, once the first have shown the order, to 0.2% of a core.

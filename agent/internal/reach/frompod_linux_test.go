@@ -24,13 +24,13 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/internal/probe"
 	"github.com/mooring-dev/mooring/internal/probe/lend"
 	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 var liveProxy = Proxies{All: []facts.Proxy{{Name: facts.KubeProxy, State: facts.Live}}}

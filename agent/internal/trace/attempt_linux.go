@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mooring-dev/mooring/agent/internal/netfilter"
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/internal/netfilter"
 )
 
 const (

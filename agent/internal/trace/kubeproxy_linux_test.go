@@ -8,11 +8,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/kernel"
 	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 // The other tests imitate kube-proxy's rules. This one checks that the real ones are never blamed, and hide nothing.

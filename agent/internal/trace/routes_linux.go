@@ -10,8 +10,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/mooring-dev/mooring/agent/internal/netfilter"
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/internal/netfilter"
 )
 
 // route is the kernel's answer to the question of where a packet goes.

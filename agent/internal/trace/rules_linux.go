@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooring-dev/mooring/agent/internal/netfilter"
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/internal/netfilter"
 )
 
 const (

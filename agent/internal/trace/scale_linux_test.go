@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 // The agent has about 5 MiB to spare, and the rules of 10,000 Services take several times that.

@@ -15,8 +15,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/mooring-dev/mooring/agent/internal/netfilter"
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/internal/netfilter"
 )
 
 const (

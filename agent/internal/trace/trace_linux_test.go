@@ -10,9 +10,9 @@ import (
 	"testing/fstest"
 	"time"
 
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 // fault is a script that breaks a flow. One that uses $IPT or $IP6T runs with each back end of iptables.

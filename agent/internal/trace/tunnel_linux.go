@@ -10,7 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/mooring-dev/mooring/agent/internal/netfilter"
+	"github.com/mooring-dev/mooring/internal/netfilter"
 )
 
 // tunnelSourcePort stands for the source port of a VXLAN packet, which is a hash of the flow inside.

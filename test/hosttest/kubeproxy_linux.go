@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/internal/hostfs"
 	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
 )

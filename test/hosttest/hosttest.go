@@ -1,4 +1,4 @@
-// Package hosttest gives the agent's tests a host of their own: a folder of
+// Package hosttest gives a test a host of its own: a folder of
 // files, a fresh network namespace, and the real kube-proxy running in it.
 package hosttest
 
@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
+	"github.com/mooring-dev/mooring/internal/hostfs"
 )
 
 // Root returns a host root that holds these files.

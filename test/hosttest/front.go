@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mooring-dev/mooring/agent/internal/hostfs"
+	"github.com/mooring-dev/mooring/internal/hostfs"
 	"github.com/mooring-dev/mooring/test/apiserver"
 	"github.com/mooring-dev/mooring/test/expect"
 )

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mooring-dev/mooring/agent/internal/hosttest"
-	"github.com/mooring-dev/mooring/agent/internal/kernel"
+	"github.com/mooring-dev/mooring/internal/kernel"
 	"github.com/mooring-dev/mooring/test/expect"
+	"github.com/mooring-dev/mooring/test/hosttest"
 )
 
 func TestOverlap(t *testing.T) {
