@@ -22,7 +22,7 @@ const savedWithPortmap = `*nat
 COMMIT`
 
 func scriptFor(saved string) string {
-	r := newRemoval()
+	r := newRemoval(isProxyChain)
 	for line := range strings.SplitSeq(saved, "\n") {
 		r.visit(line)
 	}

@@ -54,7 +54,7 @@ func (k *Kernel) clearIPTables(ctx context.Context, f family, d facts.Dataplane,
 	if exists, err := k.hasTable(f, d, table); err != nil || !exists {
 		return err
 	}
-	removal := newRemoval()
+	removal := newRemoval(isProxyChain)
 	err := save(ctx, f.program(d), table, removal.visit)
 	if errors.Is(err, errIncompatible) {
 		// Without this chain the table holds no rule for any Service, and so nothing that could shadow another proxy.

@@ -3,6 +3,7 @@ package netfilter
 import (
 	"bytes"
 	"encoding/binary"
+	"net/netip"
 	"os"
 	"slices"
 
@@ -108,6 +109,12 @@ func (m *machine) store(number uint32, value ...byte) {
 	copy(data, value)
 	for i := range known {
 		known[i] = 0xff
+	}
+}
+
+func (m *machine) storeAddress(number uint32, ip netip.Addr) {
+	if m.store(number, ip.AsSlice()...); ip == m.view.Unknown {
+		m.forget(number)
 	}
 }
 
@@ -248,9 +255,9 @@ func (m *machine) conntrack(a attributes) {
 	case key == unix.NFT_CT_PROTOCOL:
 		m.store(register, v.Protocol)
 	case original && (key == unix.NFT_CT_SRC || key == unix.NFT_CT_SRC_IP || key == unix.NFT_CT_SRC_IP6):
-		m.store(register, v.Original.Source.Addr().AsSlice()...)
+		m.storeAddress(register, v.Original.Source.Addr())
 	case original && (key == unix.NFT_CT_DST || key == unix.NFT_CT_DST_IP || key == unix.NFT_CT_DST_IP6):
-		m.store(register, v.Original.Destination.Addr().AsSlice()...)
+		m.storeAddress(register, v.Original.Destination.Addr())
 	case original && key == unix.NFT_CT_PROTO_DST:
 		m.store(register, portBytes(v.Original.Destination)...)
 	default:

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -34,8 +36,8 @@ type legacyLayout struct {
 }
 
 var (
-	legacy4 = legacyLayout{unix.NFPROTO_IPV4, unix.AF_INET, unix.IPPROTO_IP, "/proc/net/ip_tables_names", 4, 82, 88, 96, 2}
-	legacy6 = legacyLayout{unix.NFPROTO_IPV6, unix.AF_INET6, unix.IPPROTO_IPV6, "/proc/net/ip6_tables_names", 16, 131, 140, 152, 4}
+	legacy4 = legacyLayout{unix.NFPROTO_IPV4, unix.AF_INET, unix.IPPROTO_IP, "/proc/thread-self/net/ip_tables_names", 4, 82, 88, 96, 2}
+	legacy6 = legacyLayout{unix.NFPROTO_IPV6, unix.AF_INET6, unix.IPPROTO_IPV6, "/proc/thread-self/net/ip6_tables_names", 16, 131, 140, 152, 4}
 )
 
 // extensionLen is the size of the header of a match or a target: its length, name and revision.
@@ -87,6 +89,19 @@ func legacyChains(is4 bool) (chains []baseChain, release func(), err error) {
 		}
 	}
 	return chains, release, err
+}
+
+// LegacyChainNames returns the chains in a table of iptables-legacy, which must exist. It needs no program.
+func LegacyChainNames(is4 bool, table string) ([]string, error) {
+	layout := legacy6
+	if is4 {
+		layout = legacy4
+	}
+	t, err := layout.read(table, math.MaxInt)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the table %s of iptables-legacy: %w", table, err)
+	}
+	return slices.Collect(maps.Keys(t.starts)), unix.Munmap(t.memory)
 }
 
 func (l legacyLayout) read(name string, budget int) (*legacyTable, error) {
@@ -183,11 +198,12 @@ func (t *legacyTable) evaluate(chain string, v *view, visit func(outcome) bool) 
 func (t *legacyTable) matches(offset int, v *view) Truth {
 	const inLink, outLink, source, destination, fragment, protocol = 0x01, 0x02, 0x08, 0x10, 0x20, 0x40 // the inversion flags
 	entry, n := t.entries[offset:], t.addressLen
-	holds := func(flag uint8, b bool) Truth { return truth(b).invertedIf(entry.uint8(t.flags+1)&flag != 0) }
+	inverted := func(flag uint8) bool { return entry.uint8(t.flags+1)&flag != 0 }
+	holds := func(flag uint8, b bool) Truth { return truth(b).invertedIf(inverted(flag)) }
 	links, wantProtocol := entry[4*n:], entry.uint16(4*n+4*unix.IFNAMSIZ)
 	result := min(
-		holds(source, equalUnderMask(v.Source.Addr().AsSlice(), entry, entry[2*n:])),
-		holds(destination, equalUnderMask(v.Destination.Addr().AsSlice(), entry[n:], entry[3*n:])),
+		v.inNetwork(v.Source.Addr(), entry, entry[2*n:]).invertedIf(inverted(source)),
+		v.inNetwork(v.Destination.Addr(), entry[n:], entry[3*n:]).invertedIf(inverted(destination)),
 		holds(inLink, equalUnderMask(v.in.paddedName(), links, links[2*unix.IFNAMSIZ:])),
 		holds(outLink, equalUnderMask(v.out.paddedName(), links[unix.IFNAMSIZ:], links[3*unix.IFNAMSIZ:])),
 		holds(protocol, wantProtocol == 0 || wantProtocol == uint16(v.Protocol)),

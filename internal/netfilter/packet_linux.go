@@ -3,6 +3,7 @@ package netfilter
 import (
 	"encoding/binary"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -86,6 +87,8 @@ type Packet struct {
 	FirstRoute Link
 	// IsLocal reports whether an address is the host's.
 	IsLocal func(netip.Addr) bool
+	// Unknown, if set, stands in the Connection for another host's address that is not known. A condition on it is Maybe.
+	Unknown netip.Addr
 }
 
 // hook is one of netfilter's five hooks, with the links that its rules see.
@@ -177,6 +180,14 @@ func (v *view) addressType(ip netip.Addr) uint32 {
 	return unix.RTN_UNICAST
 }
 
+// inNetwork compares an address with a network and its mask, as iptables stores them.
+func (v *view) inNetwork(ip netip.Addr, network, mask []byte) Truth {
+	if ip == v.Unknown && slices.Max(mask[:ip.BitLen()/8]) != 0 {
+		return Maybe
+	}
+	return truth(equalUnderMask(ip.AsSlice(), network, mask))
+}
+
 func (v *view) tcpFlags() byte {
 	const syn, ack = 0x02, 0x10
 	switch v.Step {
@@ -206,8 +217,12 @@ func (v *view) networkHeader() (h header) {
 		h.put(6, 0x40, 0) // not a fragment
 	}
 	h.put(protocol, v.Protocol)
-	h.put(source, v.Source.Addr().AsSlice()...)
-	h.put(destination, v.Destination.Addr().AsSlice()...)
+	if ip := v.Source.Addr(); ip != v.Unknown {
+		h.put(source, ip.AsSlice()...)
+	}
+	if ip := v.Destination.Addr(); ip != v.Unknown {
+		h.put(destination, ip.AsSlice()...)
+	}
 	return h
 }
 

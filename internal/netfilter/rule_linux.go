@@ -30,13 +30,30 @@ type Rule struct {
 	expressions attributes
 }
 
+// Table returns the name of the rule's table.
+func (r Rule) Table() string { return r.table }
+
+// IsPolicy reports whether this is a chain's policy.
+func (r Rule) IsPolicy() bool { return r.id == 0 }
+
+// Program returns the iptables that lists the rule, such as ip6tables-nft, or "" for a native rule of nftables.
+func (r Rule) Program() string {
+	switch {
+	case r.legacy:
+		return r.familyName() + "tables-legacy"
+	case r.iptables:
+		return r.familyName() + "tables-nft"
+	}
+	return ""
+}
+
+func (r Rule) familyName() string {
+	return map[uint8]string{unix.NFPROTO_IPV4: "ip", unix.NFPROTO_IPV6: "ip6", unix.NFPROTO_INET: "inet"}[r.family]
+}
+
 // Describe names the rule, its chain and its table, in the terms of the program that would list it.
 func (r Rule) Describe(ctx context.Context) string {
-	family := map[uint8]string{unix.NFPROTO_IPV4: "ip", unix.NFPROTO_IPV6: "ip6", unix.NFPROTO_INET: "inet"}[r.family]
-	program := family + "tables-nft"
-	if r.legacy {
-		program = family + "tables-legacy"
-	}
+	family, program := r.familyName(), r.Program()
 	inIPTables := fmt.Sprintf("chain %s of table %s (%s)", r.chain, r.table, program)
 	inNFTables := fmt.Sprintf("chain %s of table %s %s (nftables)", r.chain, family, r.table)
 	switch {

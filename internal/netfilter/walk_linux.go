@@ -39,6 +39,8 @@ type Result struct {
 	Hits []Hit
 	// Counters holds the packet count of each rule that may match, and has a counter.
 	Counters map[RuleID]uint64
+	// Chains names the chains that the packet may enter, which shows what program wrote them.
+	Chains []string
 	// RoutingMark holds the bits of the packet's mark that are known to be set when it is routed.
 	RoutingMark uint32
 	// Err says which rules could not be read. The hits among the others stand.
@@ -165,7 +167,6 @@ type walker struct {
 	// proxy is the first base chain that has led to kube-proxy's NAT rules, if any has.
 	proxy      *baseChain
 	translated bool
-	chains     int
 }
 
 // advance sets the addresses and the conntrack state that the packet has at a priority of its nth hook.
@@ -226,7 +227,7 @@ func (w *walker) meetProxy() {
 // walk follows a chain, which the packet enters for certain or maybe. It returns whether a packet that enters
 // is accepted there. It goes on past a drop, since one rule that may drop does not make the next any less certain to.
 func (w *walker) walk(chain string, entered Truth, depth int) (ended Truth) {
-	if w.chains++; depth > maxDepth || w.chains > maxChains {
+	if w.Chains = append(w.Chains, chain); depth > maxDepth || len(w.Chains) > maxChains {
 		w.Err = cmp.Or(w.Err, errors.New("the rules branch too often to be followed"))
 		return Maybe
 	}

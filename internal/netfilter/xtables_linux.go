@@ -35,6 +35,9 @@ func (v *view) match(name string, revision uint8, info fields) Truth {
 		return min(is(v.Source.Addr(), info.uint16(0), info.uint32(4)&1 != 0), is(v.Destination.Addr(), info.uint16(2), info.uint32(4)&2 != 0))
 	case name == "iprange" && revision == 1:
 		within := func(ip netip.Addr, offset int, flags uint8) Truth {
+			if ip == v.Unknown {
+				return max(truth(flags&1 == 0), Maybe)
+			}
 			first, _ := netip.AddrFromSlice(info.bytes(offset, ip.BitLen()/8))
 			last, _ := netip.AddrFromSlice(info.bytes(offset+16, ip.BitLen()/8))
 			return max(truth(flags&1 == 0), truth(!ip.Less(first) && !last.Less(ip)).invertedIf(flags&0x10 != 0))
@@ -77,18 +80,18 @@ func (v *view) matchConntrack(info fields) Truth {
 		natShift = 2
 	)
 	asked, inverted := info.uint16(146)&^stateAlias, info.uint16(148)
-	inNetwork := func(ip netip.Addr, offset int) bool {
-		return equalUnderMask(ip.AsSlice(), info.bytes(offset, 16), info.bytes(offset+16, 16))
+	inNetwork := func(ip netip.Addr, offset int) Truth {
+		return v.inNetwork(ip, info.bytes(offset, 16), info.bytes(offset+16, 16))
 	}
 	result := Yes
-	for flag, holds := range map[uint16]bool{
-		byState:               uint32(info.uint16(150))&(v.state|v.status&(statusSNAT|statusDNAT)<<natShift) != 0,
-		byStatus:              uint32(info.uint16(152))&v.status != 0,
+	for flag, holds := range map[uint16]Truth{
+		byState:               truth(uint32(info.uint16(150))&(v.state|v.status&(statusSNAT|statusDNAT)<<natShift) != 0),
+		byStatus:              truth(uint32(info.uint16(152))&v.status != 0),
 		byOriginalSource:      inNetwork(v.Original.Source.Addr(), 0),
 		byOriginalDestination: inNetwork(v.Original.Destination.Addr(), 32),
 	} {
 		if asked&flag != 0 {
-			result = min(result, truth(holds).invertedIf(inverted&flag != 0))
+			result = min(result, holds.invertedIf(inverted&flag != 0))
 		}
 		asked &^= flag
 	}

@@ -81,6 +81,14 @@ func (a *Attached) Do(f func() error) error {
 	return <-result
 }
 
+// Shell runs a script in the namespace.
+func (a *Attached) Shell(script string) {
+	a.t.Helper()
+	if out, err := exec.CommandContext(a.t.Context(), "nsenter", fmt.Sprintf("--net=/proc/%d/ns/net", a.pid), "sh", "-ec", script).CombinedOutput(); err != nil {
+		a.t.Fatalf("%s\n%v: %s", script, err, out)
+	}
+}
+
 // Listen listens on a TCP port until the test ends.
 func (a *Attached) Listen(port int) (listener net.Listener) {
 	a.t.Helper()
