@@ -86,7 +86,9 @@ test: tools $(HELM) ## Run the unit, API-server and end-to-end tests; the last n
 .PHONY: test-slow
 test-slow: tools ## Run the tests in test/slow, such as the upgrade from the last release; needs root on Linux, and git history
 	@$(MAKE) --silent packages build image bin/lab-echo
-	CI=true MOORING_LAB_BUILT=1 go test $(TEST_FLAGS) -timeout 1h ./test/slow/...
+	@test/lab/packages.sh slow
+	@go run ./test/lab/cmd/fetch -slow
+	CI=true MOORING_LAB_BUILT=1 go test $(TEST_FLAGS) -p 1 -timeout 1h ./test/slow/...
 
 # golangci-lint remembers absolute paths. Findings from a checkout that has moved or gone come back without their
 # //nolint comments, so each checkout, at each path, has a cache of its own.

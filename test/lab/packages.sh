@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs those of Debian's packages that the lab needs and this machine lacks, or names them on other distributions.
-# With the argument "test", also those that only tests and linters need.
+# With the argument "test", also those that only tests and linters need. With "slow", also those of `make test-slow`.
 set -euo pipefail
 PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
 
@@ -32,6 +32,19 @@ if [ "${1:-}" = test ]; then
   for module in configobj jinja2 jsonpatch jsonschema netifaces oauthlib requests serial yaml; do
     [ -d "/usr/lib/python3/dist-packages/$module" ] || /usr/bin/python3 -c "import $module" 2>/dev/null || missing+=("python3-$module")
   done
+fi
+if [ "${1:-}" = slow ]; then
+  # None of these is a service. sshd and cloud-init are only in the Debian system that mmdebstrap builds in the cache.
+  need mmdebstrap mmdebstrap
+  need e2fsprogs mke2fs
+  need qemu-system-x86 qemu-system-x86_64
+  need qemu-utils qemu-img
+  need dnsmasq-base dnsmasq
+  need openssh-client ssh
+  need ipset ipset
+  need pkgconf pkg-config
+  [ -f /usr/include/seccomp.h ] || missing+=(libseccomp-dev)
+  [ -f /usr/share/keyrings/debian-archive-keyring.gpg ] || missing+=(debian-archive-keyring)
 fi
 [ ${#missing[@]} -gt 0 ] || exit 0
 

@@ -4,10 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os/exec"
 	"path/filepath"
-
-	"github.com/mooring-dev/mooring/test/internal/process"
 )
 
 // CoreDNSVersion is the release that conda-forge has, so that both ways to get it give the same program.
@@ -43,8 +40,6 @@ func (s Set) FetchCoreDNS(ctx context.Context, progress io.Writer) error {
 	fmt.Fprintf(progress, "Building %s (once; a few minutes)\n", s.CoreDNS())
 	return publish(prefix, func(dir string) error {
 		// The x/net of that release links to names in package syscall that Go has since closed off.
-		install := exec.CommandContext(ctx, "go", "install", "-ldflags=-s -checklinkname=0", "github.com/coredns/coredns@v"+CoreDNSVersion)
-		install.Env = append(install.Environ(), "CGO_ENABLED=0", "GOBIN="+filepath.Join(dir, "bin"))
-		return process.Run(install)
+		return goInstall(ctx, filepath.Join(dir, "bin"), false, "-ldflags=-s -checklinkname=0", "github.com/coredns/coredns@v"+CoreDNSVersion)
 	})
 }

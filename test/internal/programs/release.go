@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 )
 
+// LastRelease is the commit from which upgrades are tested.
+const LastRelease = "97b4d82519b6578294b1938ed719feae00a6f017"
+
 // Release is Mooring as it was at an earlier commit.
 type Release struct {
 	// Version is what its programs report, and the tag of its image.
@@ -16,14 +19,16 @@ type Release struct {
 	Image string
 	// Manifest is the path of its install.yaml, which names the image by the tag "dev".
 	Manifest string
+	// Plugin is the path of its kubectl-mooring.
+	Plugin string
 }
 
 // BuildRelease builds a commit of the checkout's history, given by its full hash, unless the cache already has it.
 func (s Set) BuildRelease(ctx context.Context, commit string) (Release, error) {
-	const image, manifest = "image.tar", "install.yaml"
+	const image, manifest, plugin = "image.tar", "install.yaml", "kubectl-mooring"
 	version, dest := fmt.Sprintf("v0.0.0-g%.7s", commit), filepath.Join(s.cache, "release-"+commit)
-	release := Release{Version: version, Image: filepath.Join(dest, image), Manifest: filepath.Join(dest, manifest)}
-	if _, err := os.Stat(release.Image); err == nil {
+	release := Release{Version: version, Image: filepath.Join(dest, image), Manifest: filepath.Join(dest, manifest), Plugin: filepath.Join(dest, plugin)}
+	if _, err := os.Stat(release.Plugin); err == nil {
 		return release, nil
 	}
 	if err := run(ctx, "git", "-C", s.Checkout, "cat-file", "-e", commit); err != nil {
@@ -37,6 +42,9 @@ func (s Set) BuildRelease(ctx context.Context, commit string) (Release, error) {
 			return err
 		}
 		if err := run(ctx, "make", "-C", source, "image", "VERSION="+version, "IMAGE_ARCHIVE="+filepath.Join(dir, image), "MOORING_CACHE="+s.cache); err != nil {
+			return err
+		}
+		if err := run(ctx, "go", "build", "-C", source, "-o", filepath.Join(dir, plugin), "./cmd/"+plugin); err != nil {
 			return err
 		}
 		return errors.Join(os.Rename(filepath.Join(source, "manifests", manifest), filepath.Join(dir, manifest)), os.RemoveAll(source))

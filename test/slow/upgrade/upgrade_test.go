@@ -19,7 +19,6 @@ import (
 )
 
 const (
-	releasedCommit = "97b4d82519b6578294b1938ed719feae00a6f017"
 	// workingVersion is the version and the image tag that `make image` gives the working tree.
 	workingVersion = "dev"
 
@@ -42,7 +41,7 @@ func buildRelease(ctx context.Context) (programs.Release, error) {
 	if err != nil {
 		return programs.Release{}, err
 	}
-	return set.BuildRelease(ctx, releasedCommit)
+	return set.BuildRelease(ctx, programs.LastRelease)
 }
 
 // cluster has a provider's node, and one outside node in a Site for each mode of kube-proxy.

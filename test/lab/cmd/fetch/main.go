@@ -1,8 +1,10 @@
 // Command fetch fills the cache with the Kubernetes programs, etcd and CoreDNS, for `make tools`.
+// With -slow it adds what only `make test-slow` needs.
 package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"os/signal"
@@ -12,13 +14,15 @@ import (
 )
 
 func main() {
-	if err := run(); err != nil {
+	slow := flag.Bool("slow", false, "also fetch what only the tests in test/slow need")
+	flag.Parse()
+	if err := run(*slow); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-func run() error {
+func run(slow bool) error {
 	if runtime.GOOS != "linux" {
 		return nil // Kubernetes publishes no servers for other systems, and the tests that need them say so
 	}
@@ -31,5 +35,8 @@ func run() error {
 	if err := set.Fetch(ctx, os.Stderr); err != nil {
 		return err
 	}
-	return set.FetchCoreDNS(ctx, os.Stderr)
+	if err := set.FetchCoreDNS(ctx, os.Stderr); err != nil || !slow {
+		return err
+	}
+	return set.FetchSlow(ctx, os.Stderr)
 }
