@@ -60,7 +60,7 @@ func (p patientClient) dial(ctx context.Context, _, address string) (conn net.Co
 
 type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
 
-func (h *Host) fetch(ctx context.Context, url string, timeout time.Duration, dial dialFunc) (string, error) {
+func (m *machine) fetch(ctx context.Context, url string, timeout time.Duration, dial dialFunc) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
@@ -75,7 +75,7 @@ func (h *Host) fetch(ctx context.Context, url string, timeout time.Duration, dia
 		},
 	}).RoundTrip(request)
 	if err != nil {
-		return "", fmt.Errorf("%s from %s: %w", url, h.Name, err)
+		return "", fmt.Errorf("%s from %s: %w", url, m.Name, err)
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
@@ -88,27 +88,27 @@ func (h *Host) fetch(ctx context.Context, url string, timeout time.Duration, dia
 
 // Pod is a running echo server, in the default namespace.
 type Pod struct {
-	Name string
-	IP   netip.Addr
-	host *Host
+	Name    string
+	IP      netip.Addr
+	machine *machine
 }
 
-// RunPod starts an echo pod on the host's Node, with the label app=name, and waits until it answers.
-func (h *Host) RunPod(ctx context.Context, name string) (*Pod, error) {
-	return h.runPod(ctx, name, false)
+// RunPod starts an echo pod on the machine's Node, with the label app=name, and waits until it answers.
+func (m *machine) RunPod(ctx context.Context, name string) (*Pod, error) {
+	return m.runPod(ctx, name, false)
 }
 
-// RunHostNetworkPod is RunPod in the host's own network. A host has room for one.
-func (h *Host) RunHostNetworkPod(ctx context.Context, name string) (*Pod, error) {
-	return h.runPod(ctx, name, true)
+// RunHostNetworkPod is RunPod in the machine's own network. A host has room for one.
+func (m *machine) RunHostNetworkPod(ctx context.Context, name string) (*Pod, error) {
+	return m.runPod(ctx, name, true)
 }
 
-func (h *Host) runPod(ctx context.Context, name string, hostNetwork bool) (*Pod, error) {
-	pods := h.lab.Client.CoreV1().Pods(metav1.NamespaceDefault)
+func (m *machine) runPod(ctx context.Context, name string, hostNetwork bool) (*Pod, error) {
+	pods := m.lab.Client.CoreV1().Pods(metav1.NamespaceDefault)
 	_, err := pods.Create(ctx, &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}},
 		Spec: corev1.PodSpec{
-			NodeName:                     h.Name,
+			NodeName:                     m.Name,
 			HostNetwork:                  hostNetwork,
 			DNSPolicy:                    corev1.DNSClusterFirstWithHostNet,
 			AutomountServiceAccountToken: new(false),
@@ -119,18 +119,26 @@ func (h *Host) runPod(ctx context.Context, name string, hostNetwork bool) (*Pod,
 	if err != nil {
 		return nil, err
 	}
-	pod := &Pod{Name: name, host: h}
+	pod := &Pod{Name: name, machine: m}
 	return pod, expect.Wait(ctx, "pod "+name, func(ctx context.Context) error {
-		object, err := pods.Get(ctx, name, metav1.GetOptions{})
-		if err != nil {
+		if err := pod.Refresh(ctx); err != nil {
 			return err
 		}
-		if pod.IP, err = netip.ParseAddr(object.Status.PodIP); err != nil {
-			return fmt.Errorf("it has no address, and is %s", podState(object))
-		}
-		_, err = h.Fetch(ctx, pod.URL())
+		_, err := m.fetch(ctx, pod.URL(), fetchTimeout, m.dial)
 		return err
 	})
+}
+
+// Refresh reads the pod's address again, which may change when its machine boots.
+func (p *Pod) Refresh(ctx context.Context) error {
+	object, err := p.machine.lab.Client.CoreV1().Pods(metav1.NamespaceDefault).Get(ctx, p.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if p.IP, err = netip.ParseAddr(object.Status.PodIP); err != nil {
+		return fmt.Errorf("it has no address, and is %s", podState(object))
+	}
+	return nil
 }
 
 // URL returns the pod's own address.
@@ -138,7 +146,7 @@ func (p *Pod) URL() string { return "http://" + netip.AddrPortFrom(p.IP, EchoPor
 
 // Fetch has the pod get a URL, and gives up after a second.
 func (p *Pod) Fetch(ctx context.Context, target string) (string, error) {
-	return p.host.fetch(ctx, p.URL()+"/fetch?url="+url.QueryEscape(target), 3*fetchTimeout, p.host.Dial)
+	return p.machine.fetch(ctx, p.URL()+"/fetch?url="+url.QueryEscape(target), 3*fetchTimeout, p.machine.dial)
 }
 
 // EchoService is a dual-stack Service in the default namespace, on port 80. Its one endpoint is served by this
@@ -191,14 +199,23 @@ func (s *EchoService) MoveTo(ctx context.Context, host *Host) error {
 
 // Check returns nil if the IPv4 ClusterIP, when fetched from the given place, leads to the current endpoint.
 func (s *EchoService) Check(ctx context.Context, from Fetcher) error {
-	answer, err := from.Fetch(ctx, s.URL)
+	return s.check(ctx, from, s.URL)
+}
+
+// CheckByName is Check with the Service's name, which the pod has to resolve through its search domains.
+func (s *EchoService) CheckByName(ctx context.Context, from *Pod) error {
+	return s.check(ctx, from, "http://"+s.Name)
+}
+
+func (s *EchoService) check(ctx context.Context, from Fetcher, url string) error {
+	answer, err := from.Fetch(ctx, url)
 	if err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if want := s.endpointName(); answer != want {
-		return fmt.Errorf("%s was answered by %q, not by %q", s.URL, answer, want)
+		return fmt.Errorf("%s was answered by %q, not by %q", url, answer, want)
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path"
@@ -15,9 +14,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
-
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/mooring-dev/mooring/test/internal/cgroup"
 	"github.com/mooring-dev/mooring/test/internal/process"
@@ -42,22 +38,17 @@ type HostOptions struct {
 	DMI map[string]string
 	// Systemd makes systemd the host's init.
 	Systemd bool
+	// SSH makes the host a plain Debian server with systemd, sshd and sudo, and no container runtime. In [Lab.Shell],
+	// `ssh NAME` logs in as [SSHUser]. It needs the system that `make test-slow` builds.
+	SSH bool
 }
 
 // Host is a machine of the lab: namespaces of every kind but user, a root file system and a link to the router.
 // It sees the checkout, the Kubernetes programs, the lab's Dir and the temporary folder at their usual paths.
 type Host struct {
-	Name string
-	IP   netip.Addr
-	// IPv6 is valid only with [HostOptions.IPv6].
-	IPv6 netip.Addr
-	// PodCIDRs are the ranges that the router sends to this host, IPv4 first.
-	PodCIDRs []string
+	machine
 
-	lab     *Lab
 	options HostOptions
-	slot    int
-	dir     string
 	cgroup  cgroup.Group
 	init    *process.Child
 	linked  bool
@@ -66,13 +57,13 @@ type Host struct {
 
 // AddHost starts a host with nothing running on it. It can reach the API server.
 func (l *Lab) AddHost(ctx context.Context, options HostOptions) (*Host, error) {
-	if problems := validation.IsDNS1123Subdomain(options.Name); len(problems) > 0 {
-		return nil, fmt.Errorf("host name %q: %s", options.Name, problems[0])
-	}
-	h := &Host{Name: options.Name, lab: l, options: options}
-	if err := l.reserve(h); err != nil {
+	options.Systemd = options.Systemd || options.SSH
+	h := &Host{options: options}
+	h.machine = machine{Name: options.Name, dial: h.Dial, report: h.Report}
+	if err := l.reserve(&h.machine, options.Subnet, options.IPv6); err != nil {
 		return nil, fmt.Errorf("host %s: %w", h.Name, err)
 	}
+	h.cgroup = l.cgroup.Child(h.id())
 	if err := h.boot(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("host %s: %w", h.Name, err), h.Remove(ctx))
 	}
@@ -82,6 +73,11 @@ func (l *Lab) AddHost(ctx context.Context, options HostOptions) (*Host, error) {
 func (h *Host) boot(ctx context.Context) (err error) {
 	if err := errors.Join(os.MkdirAll(h.dir, 0o755), h.cgroup.Create()); err != nil {
 		return err
+	}
+	if h.options.SSH {
+		if err := h.copyLoginConfig(ctx); err != nil {
+			return err
+		}
 	}
 	if h.options.Systemd {
 		if err := h.writeUnits(); err != nil {
@@ -116,6 +112,9 @@ func (h *Host) boot(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if h.options.SSH {
+		return h.startSSH(ctx)
+	}
 	return nil
 }
 
@@ -143,6 +142,9 @@ func (h *Host) initEnvironment() []string {
 	if h.options.Systemd {
 		init, system = "systemd", os.Getenv("MOORING_LAB_SYSTEM")
 	}
+	if h.options.SSH {
+		system = h.lab.programs.Debian().Root
+	}
 	return []string{
 		"PATH=" + systemPath, "NAME=" + h.Name, "DIR=" + h.dir, "LAB=" + h.lab.Dir, "CNI=" + CNIPlugins(), "INIT=" + init,
 		"SYSTEM=" + system, "SHARED=" + strings.Join(shared, "\n"), "CGROUPS=" + strings.Join(hierarchies, "\n"),
@@ -160,9 +162,7 @@ func (h *Host) PowerOff(ctx context.Context) error {
 			h.init.Kill()
 		}
 		err = errors.Join(err, h.cgroup.Remove(), os.RemoveAll(h.dir))
-		h.lab.mu.Lock()
-		defer h.lab.mu.Unlock()
-		delete(h.lab.hosts, h.slot)
+		h.release()
 	})
 	return err
 }
@@ -178,8 +178,7 @@ func (h *Host) Command(ctx context.Context, name string, args ...string) *exec.C
 	argv := slices.Concat(h.enter(), []string{"--pid", "--", name}, args)
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Env = hostEnvironment()
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	killWithChildren(cmd)
 	return cmd
 }
 

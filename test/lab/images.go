@@ -74,7 +74,11 @@ func (l *Lab) saveImages(ctx context.Context, dir string, options Options) error
 		return err
 	}
 	version := strings.TrimSpace(strings.TrimPrefix(banner, "Kubernetes"))
-	proxy, err := images.KubeProxy(ctx, l.programs.Path("kube-proxy"), providerProxyRepository+":"+version, upstreamProxyRepository+":"+version)
+	tools := []string{"nft", "conntrack"}
+	if options.IPVS {
+		tools = append(tools, "ipset")
+	}
+	proxy, err := images.KubeProxy(ctx, l.programs.Path("kube-proxy"), tools, providerProxyRepository+":"+version, upstreamProxyRepository+":"+version)
 	if err != nil {
 		return err
 	}

@@ -32,6 +32,8 @@ type (
 const (
 	IPTables = apiserver.IPTables
 	NFTables = apiserver.NFTables
+	// IPVS needs [Options.IPVS], and the kernel of a [VM].
+	IPVS ProxyMode = "ipvs"
 )
 
 // Options adjusts a lab.
@@ -43,6 +45,10 @@ type Options struct {
 	Mooring bool
 	// HostsOnly leaves out what only pods need: the controller manager, the scheduler and the images.
 	HostsOnly bool
+	// VerifyKubelets has the API server check each kubelet's serving certificate against the cluster's CA.
+	VerifyKubelets bool
+	// IPVS adds ipset to kube-proxy's image, which needs it in the mode [IPVS].
+	IPVS bool
 	// Prepare, if set, is called before the lab is isolated, while there is still a network to build with.
 	Prepare func() error
 	// Setup, if set, is the last step of [Start].
@@ -66,9 +72,11 @@ type Lab struct {
 
 	cgroup     cgroup.Group
 	imageStore func() (string, error)
+	// sshKey returns the public key with which [Lab.Shell] logs in, and sets ssh up on first use.
+	sshKey func() (string, error)
 
 	mu       sync.Mutex
-	hosts    map[int]*Host // by slot
+	machines map[int]*machine // by slot
 	lastSlot int
 }
 
@@ -82,13 +90,17 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Lab{dir: inside.Dir, programs: set, cgroup: inside.Cgroup, hosts: map[int]*Host{}}
+	l := &Lab{dir: inside.Dir, programs: set, cgroup: inside.Cgroup, machines: map[int]*machine{}}
 	l.imageStore = sync.OnceValues(func() (string, error) { return l.buildImageStore(context.WithoutCancel(ctx), options) })
+	l.sshKey = sync.OnceValues(func() (string, error) { return l.configureSSH(context.WithoutCancel(ctx)) })
 	if !options.HostsOnly {
 		go l.imageStore() //nolint:errcheck // this only starts the work early, and AddNode gets the error
 	}
 	if err := startRouter(ctx); err != nil {
 		return nil, err
+	}
+	if options.VerifyKubelets {
+		options.APIServer.Flags = slices.Concat(options.APIServer.Flags, []string{"--kubelet-certificate-authority=" + l.path("ca.crt")})
 	}
 	if l.APIServer, err = apiserver.StartAt(ctx, netip.MustParseAddr(RouterIP), l.dir, options.APIServer); err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -25,11 +26,11 @@ func (l *Lab) Report(ctx context.Context) string {
 		report.WriteString(process.Section("kubectl get "+query, table))
 	}
 	l.mu.Lock()
-	hosts := slices.Collect(maps.Values(l.hosts))
+	machines := slices.Collect(maps.Values(l.machines))
 	l.mu.Unlock()
-	for _, host := range hosts {
-		if node, err := host.Object(context.WithoutCancel(ctx)); err == nil && node.Labels[ProviderLabel] != "" {
-			report.WriteString(host.Report(ctx))
+	for _, m := range machines {
+		if node, err := m.Object(context.WithoutCancel(ctx)); err == nil && node.Labels[ProviderLabel] != "" {
+			report.WriteString(m.report(ctx))
 		}
 	}
 	return report.String()
@@ -39,13 +40,7 @@ func (l *Lab) Report(ctx context.Context) string {
 func (h *Host) Report(ctx context.Context) string {
 	ctx = context.WithoutCancel(ctx)
 	var report strings.Builder
-	if node, err := h.Object(ctx); err == nil {
-		fmt.Fprintf(&report, "--- Node %s\nlabels: %v\nannotations: %v\ntaints: %v\n", h.Name, node.Labels, node.Annotations, node.Spec.Taints)
-	}
-	pods, _ := h.Pods(ctx, "")
-	for _, pod := range pods {
-		fmt.Fprintf(&report, "pod %s/%s: %s\n", pod.Namespace, pod.Name, podState(&pod))
-	}
+	report.WriteString(h.describeNode(ctx))
 	for _, pattern := range []string{"*.log", "root/var/log/pods/*/*/*.log"} {
 		logs, _ := filepath.Glob(filepath.Join(h.dir, pattern))
 		for _, log := range logs {
@@ -55,6 +50,36 @@ func (h *Host) Report(ctx context.Context) string {
 	if h.options.Systemd {
 		journal, _ := h.Run(ctx, "journalctl", "--no-pager", "--output=cat")
 		report.WriteString(process.Section("journal of "+h.Name, journal))
+	}
+	return report.String()
+}
+
+// Report describes the VM for someone who looks into a failure: its Node, its console, and the end of its logs.
+func (v *VM) Report(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
+	defer cancel()
+	var report strings.Builder
+	report.WriteString(v.describeNode(ctx) + process.Tail(v.qemu.LogPath) + process.Tail(v.dhcp.LogPath))
+	for _, command := range []string{
+		"cat /var/log/cloud-init-output.log", "journalctl -b -u mooring-node", "journalctl -b -u containerd", "journalctl -b -u kubelet",
+	} {
+		output, err := v.Run(ctx, "sh", "-c", command)
+		if err != nil {
+			output = err.Error()
+		}
+		report.WriteString(process.Section(command, output))
+	}
+	return report.String()
+}
+
+func (m *machine) describeNode(ctx context.Context) string {
+	var report strings.Builder
+	if node, err := m.Object(ctx); err == nil {
+		fmt.Fprintf(&report, "--- Node %s\nlabels: %v\nannotations: %v\ntaints: %v\n", m.Name, node.Labels, node.Annotations, node.Spec.Taints)
+	}
+	pods, _ := m.Pods(ctx, "")
+	for _, pod := range pods {
+		fmt.Fprintf(&report, "pod %s/%s: %s\n", pod.Namespace, pod.Name, podState(&pod))
 	}
 	return report.String()
 }

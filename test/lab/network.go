@@ -1,11 +1,9 @@
 package lab
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
@@ -37,14 +35,17 @@ const (
 // A host behind NAT appears under another address, and nothing can open a connection to it.
 const routerRules = `table inet lab {
 	set isolated { type ifname; }
+	set ssh_only { type ifname; }
 	set behind_nat { type ifname; }
 	map nat_address { type ifname : ipv4_addr; }
 	chain forward {
 		type filter hook forward priority filter
 		iifname @isolated drop
 		oifname @isolated drop
+		iifname @ssh_only drop
 		oifname @behind_nat ct state new drop
 	}
+	chain cluster { type filter hook input priority filter; iifname @ssh_only tcp sport != 22 drop; }
 	chain output { type filter hook output priority filter; oifname @behind_nat ct state new drop; }
 	chain input { type nat hook input priority 100; meta nfproto ipv4 snat ip to iifname map @nat_address; }
 	chain postrouting { type nat hook postrouting priority srcnat; meta nfproto ipv4 snat ip to iifname map @nat_address; }
@@ -98,44 +99,6 @@ func nft(ctx context.Context, script string) error {
 	return process.Feed(exec.CommandContext(ctx, "nft", "-f", "-"), script)
 }
 
-// reserve gives the host a slot and addresses that no other host has.
-func (l *Lab) reserve(h *Host) error {
-	subnet, err := netip.ParsePrefix(cmp.Or(h.options.Subnet, defaultSubnet))
-	if err != nil || !subnet.Addr().Is4() {
-		return fmt.Errorf("subnet %q is not an IPv4 range", h.options.Subnet)
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.hosts) == slots {
-		return errors.New("the lab is full")
-	}
-	taken := map[netip.Addr]bool{}
-	for _, other := range l.hosts {
-		taken[other.IP] = true
-	}
-	// Slots are handed out in rotation, so that a new host seldom inherits the addresses of one just removed.
-	for h.slot == 0 || l.hosts[h.slot] != nil {
-		h.slot = firstSlot + l.lastSlot%slots
-		l.lastSlot++
-	}
-	for h.IP = subnet.Masked().Addr(); taken[h.IP] || !subnet.IsSingleIP() && h.IP.As4()[3] < firstSlot; {
-		h.IP = h.IP.Next()
-	}
-	if !subnet.Contains(h.IP) {
-		return fmt.Errorf("subnet %s has no free address", subnet)
-	}
-	h.PodCIDRs = []string{fmt.Sprintf("10.244.%d.0/24", h.slot)}
-	if h.options.IPv6 {
-		h.IPv6 = netip.MustParseAddr(fmt.Sprintf("fd00:99::%d", h.slot))
-		h.PodCIDRs = append(h.PodCIDRs, fmt.Sprintf("fd00:244:0:%d::/64", h.slot))
-	}
-	id := fmt.Sprintf("%s-%d", h.Name, h.slot)
-	h.dir, h.cgroup = l.path("hosts/"+id), l.cgroup.Child(id)
-	l.hosts[h.slot] = h
-	return nil
-}
-
-func (h *Host) link() string  { return fmt.Sprintf("host%d", h.slot) }
 func (h *Host) natIP() string { return fmt.Sprintf("198.51.100.%d", h.slot) }
 
 func (h *Host) connect(ctx context.Context) error {

@@ -11,10 +11,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/mooring-dev/mooring/test/expect"
 	"github.com/mooring-dev/mooring/test/internal/process"
@@ -189,78 +186,15 @@ func (h *Host) InstallBridgeCNI() error {
 func (h *Host) RemoveCNI() error { return h.RemoveFile(cniConfig) }
 
 func (h *Host) writeCNI(plugin string) error {
-	ranges, routes := fmt.Sprintf(`[{"subnet":%q}]`, h.PodCIDRs[0]), `{"dst":"0.0.0.0/0"}`
-	if h.options.IPv6 {
-		ranges, routes = ranges+fmt.Sprintf(`,[{"subnet":%q}]`, h.PodCIDRs[1]), routes+`,{"dst":"::/0"}`
-	}
-	return h.WriteFile(cniConfig, fmt.Sprintf(
-		`{"cniVersion":"1.0.0","name":"lab","plugins":[{%s,"ipam":{"type":"host-local","ranges":[%s],"routes":[%s]}}]}`, plugin, ranges, routes))
+	return h.WriteFile(cniConfig, h.cniNetwork(plugin, "/var/lib/cni/networks"))
 }
 
-// Object returns the Node that has this host's name.
-func (h *Host) Object(ctx context.Context) (*corev1.Node, error) {
-	return h.lab.Client.CoreV1().Nodes().Get(ctx, h.Name, metav1.GetOptions{})
-}
-
-// Ready returns nil if the host's Node is Ready, and no longer tainted as not ready.
-func (h *Host) Ready(ctx context.Context) error {
-	node, err := h.Object(ctx)
-	if err != nil {
-		return err
+// cniNetwork returns the config of a CNI plugin that keeps its record of the pods' addresses in dataDir.
+func (m *machine) cniNetwork(plugin, dataDir string) string {
+	ranges, routes := fmt.Sprintf(`[{"subnet":%q}]`, m.PodCIDRs[0]), `{"dst":"0.0.0.0/0"}`
+	if m.IPv6.IsValid() {
+		ranges, routes = ranges+fmt.Sprintf(`,[{"subnet":%q}]`, m.PodCIDRs[1]), routes+`,{"dst":"::/0"}`
 	}
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue {
-			return fmt.Errorf("%s is not Ready: %s", h.Name, condition.Message)
-		}
-	}
-	if slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeNotReady }) {
-		return fmt.Errorf("%s still has the taint %s", h.Name, corev1.TaintNodeNotReady)
-	}
-	return nil
-}
-
-// SetLabel sets a label on the host's Node, as the administrator.
-func (h *Host) SetLabel(ctx context.Context, key, value string) error {
-	return h.patch(ctx, fmt.Sprintf(`{"metadata":{"labels":{%q:%q}}}`, key, value))
-}
-
-func (h *Host) patch(ctx context.Context, patch string) error {
-	_, err := h.lab.Client.CoreV1().Nodes().Patch(ctx, h.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-	return err
-}
-
-// Pods returns the pods on the host's Node, in all namespaces, that match a label selector. Empty matches all.
-func (h *Host) Pods(ctx context.Context, selector string) ([]corev1.Pod, error) {
-	pods, err := h.lab.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + h.Name, LabelSelector: selector})
-	if err != nil {
-		return nil, err
-	}
-	return pods.Items, nil
-}
-
-func (h *Host) deleteNode(ctx context.Context) error {
-	node, err := h.Object(ctx)
-	if err == nil {
-		// Hosts can share a name, as clones of one image do, so the Node may belong to another host.
-		if !slices.Contains(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: h.IP.String()}) {
-			return nil
-		}
-		err = h.lab.Client.CoreV1().Nodes().Delete(ctx, h.Name, metav1.DeleteOptions{})
-	}
-	if ignoreNotFound(err) != nil {
-		return err
-	}
-	// Force-delete the pods, because no kubelet is left to confirm that they have stopped, and the garbage collector takes a minute.
-	pods, err := h.Pods(ctx, "")
-	for _, pod := range pods {
-		err = errors.Join(err, ignoreNotFound(h.lab.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0))))
-	}
-	return err
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return fmt.Sprintf(`{"cniVersion":"1.0.0","name":"lab","plugins":[{%s,"ipam":{"type":"host-local","dataDir":%q,"ranges":[%s],"routes":[%s]}}]}`,
+		plugin, dataDir, ranges, routes)
 }

@@ -57,7 +57,7 @@ func (l *Lab) NewHost(t testing.TB, options HostOptions) *Host {
 	t.Helper()
 	host, err := l.AddHost(t.Context(), options)
 	expect.Must(t, err)
-	host.removeAfter(t)
+	removeAfter(t, host.Report, host.Remove)
 	return host
 }
 
@@ -66,8 +66,17 @@ func (l *Lab) NewNode(t testing.TB, options NodeOptions) *Node {
 	t.Helper()
 	node, err := l.AddNode(t.Context(), options)
 	expect.Must(t, err)
-	node.removeAfter(t)
+	removeAfter(t, node.Report, node.Remove)
 	return node
+}
+
+// NewVM is AddVM for the length of a test. If the test fails, it logs the VM's [VM.Report].
+func (l *Lab) NewVM(t testing.TB, options VMOptions) *VM {
+	t.Helper()
+	vm, err := l.AddVM(t.Context(), options)
+	expect.Must(t, err)
+	removeAfter(t, vm.Report, vm.Remove)
+	return vm
 }
 
 // NewEchoService is AddEchoService for the length of a test.
@@ -83,12 +92,12 @@ func (l *Lab) NewEchoService(t testing.TB, name string) *EchoService {
 	return service
 }
 
-func (h *Host) removeAfter(t testing.TB) {
+func removeAfter(t testing.TB, report func(context.Context) string, remove func(context.Context) error) {
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(h.Report(t.Context()))
+			t.Log(report(t.Context()))
 		}
-		if err := h.Remove(t.Context()); err != nil {
+		if err := remove(t.Context()); err != nil {
 			t.Error(err)
 		}
 	})

@@ -32,15 +32,15 @@ type Image struct {
 	Links map[string]string
 }
 
-// KubeProxy describes an image with the given kube-proxy and this machine's iptables, nft and conntrack.
-func KubeProxy(ctx context.Context, program string, tags ...string) (Image, error) {
+// KubeProxy describes an image with the given kube-proxy and this machine's iptables and other tools.
+func KubeProxy(ctx context.Context, program string, tools []string, tags ...string) (Image, error) {
 	image := Image{
 		Tags:       tags,
 		Entrypoint: []string{"/go-runner"}, // upstream's entrypoint, which this image lacks, so a pod must set its command
 		Files:      map[string]string{"/usr/local/bin/kube-proxy": program},
 		Links:      map[string]string{},
 	}
-	for _, name := range []string{"xtables-nft-multi", "nft", "conntrack"} {
+	for _, name := range append([]string{"xtables-nft-multi"}, tools...) {
 		found, err := exec.LookPath(name)
 		if err != nil {
 			return Image{}, err

@@ -49,6 +49,7 @@ func serve() error {
 	if err != nil {
 		return err
 	}
+	fmt.Println("serving as", name)
 	mux := http.NewServeMux()
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, name) })
 	mux.HandleFunc("/echo", func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, r.FormValue("text")) })
