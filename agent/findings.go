@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -15,14 +16,15 @@ const maxMessageBytes = 400
 
 // findings holds the latest result from each source of facts.
 type findings struct {
-	bootID     string
-	bootErr    error
-	providerID string
-	cloud      cloud.Sources
-	labels     labels.Result
-	proxies    proxyFindings
-	checks     []facts.Check
-	overlap    overlapFindings
+	bootID      string
+	bootErr     error
+	providerID  string
+	cloud       cloud.Sources
+	labels      labels.Result
+	proxies     proxyFindings
+	checks      []facts.Check
+	overlap     overlapFindings
+	lostAddress netip.Addr
 }
 
 // document returns the facts, which always fit facts.MaxBytes.
@@ -35,6 +37,7 @@ func (f findings) document() *facts.Facts {
 		Labels:            f.labels.Labels,
 		Checks:            f.checks,
 		ServiceOverlap:    f.overlap.Overlap,
+		LostAddress:       f.lostAddress,
 		ManagedDataplanes: f.proxies.Managed,
 		ForeignBeforeBoot: f.proxies.foreignBeforeBoot,
 	}

@@ -37,6 +37,12 @@ func Inspect(ctx context.Context, hostRoot string) *facts.Facts {
 	return found.document()
 }
 
+// CopyCloud writes into a folder the few fields of cloud-init's instance data that name the cloud. The agent's
+// pod mounts that folder in place of /run/cloud-init, which also holds the user data.
+func CopyCloud(ctx context.Context, hostRoot, folder string) error {
+	return cloud.CopyInstanceData(ctx, hostfs.Root(hostRoot), folder)
+}
+
 func readBootID(root hostfs.Root) (string, error) {
 	const name = "proc/sys/kernel/random/boot_id"
 	data, err := hostfs.WithTimeout(hostfs.Timeout, func() ([]byte, error) {

@@ -75,11 +75,8 @@ func isManaged(node *corev1.Node) bool {
 // servedFamilies returns the IP family of the Node's first internal address, which is kube-proxy's primary one, and
 // then the other if the Node has a pod range in it.
 func servedFamilies(node *corev1.Node) (families []facts.Family) {
-	for _, address := range node.Status.Addresses {
-		if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == corev1.NodeInternalIP {
-			families = append(families, facts.FamilyOf(ip))
-			break
-		}
+	if addresses := addressesOf(node, corev1.NodeInternalIP); len(addresses) > 0 {
+		families = append(families, facts.FamilyOf(addresses[0]))
 	}
 	for _, podCIDR := range node.Spec.PodCIDRs {
 		if prefix, err := netip.ParsePrefix(podCIDR); err == nil && len(families) == 1 && facts.FamilyOf(prefix.Addr()) != families[0] {

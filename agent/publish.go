@@ -68,17 +68,18 @@ func (a *agent) publish(ctx context.Context) {
 	}
 }
 
-// currentFacts returns nil until the Node exists and the cloud, labels, proxies and routes have each been read once.
+// currentFacts returns nil until the Node exists and the cloud, labels, proxies, routes and addresses have each been read once.
 func (a *agent) currentFacts(node *corev1.Node) *facts.Facts {
 	if node == nil {
 		return nil
 	}
 	found := findings{bootID: a.bootID, providerID: node.Spec.ProviderID}
-	var known [4]bool
+	var known [5]bool
 	found.cloud, known[0] = a.cloud.get()
 	found.labels, known[1] = a.labels.get()
 	found.proxies, known[2] = a.proxies.get()
 	found.overlap, known[3] = a.overlap.get()
+	found.lostAddress, known[4] = a.lostAddress.get()
 	found.checks, _ = a.checks.get() // absent until checked
 	if slices.Contains(known[:], false) {
 		return nil

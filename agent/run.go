@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -36,6 +37,8 @@ type Options struct {
 	Kubeconfig, APIServer string
 	// Listen is the address of /metrics, /healthz and /readyz. Empty means none.
 	Listen string
+	// ListenOnNode serves the same port on the Node's address too.
+	ListenOnNode bool
 	// Log may be nil, for the default logger.
 	Log *slog.Logger
 
@@ -62,6 +65,8 @@ type agent struct {
 	proxies latest[proxyFindings]
 	checks  latest[[]facts.Check]
 	overlap latest[overlapFindings]
+	// lostAddress holds the zero value while the host has its Node's addresses.
+	lostAddress latest[netip.Addr]
 
 	wakePublisher, wakeProxies, wakeChecks wake.Signal
 
@@ -117,6 +122,10 @@ func Run(ctx context.Context, opts Options) error {
 	previous, _ := facts.Parse(node.Annotations[api.AnnotationFacts]) // facts that do not parse are treated as absent
 	stamp(&a.readiness.checkedAt)
 	start(a.watchConnection)
+	start(a.watchAddress)
+	if opts.ListenOnNode {
+		start(func(ctx context.Context) { a.serveOnNode(ctx, opts.Listen) })
+	}
 	start(func(ctx context.Context) { a.watchLabels(ctx, lastLabels(node, previous)) })
 	start(func(ctx context.Context) { a.watchProxies(ctx, previous) })
 	start(func(ctx context.Context) { a.watchOverlap(ctx, previous) })

@@ -38,10 +38,11 @@ const (
 // fixture is the agent, with the shipped RBAC and a pod-bound token, on a host of its own.
 type fixture struct {
 	*apiserver.Server
-	t          *testing.T
-	root       hostfs.Root
-	kubeconfig string
-	patience   time.Duration
+	t            *testing.T
+	root         hostfs.Root
+	kubeconfig   string
+	patience     time.Duration
+	listenOnNode bool
 }
 
 func newFixture(t *testing.T, flags ...string) *fixture {
@@ -65,7 +66,7 @@ func (f *fixture) startAgent() (stop func()) {
 	go func() {
 		done <- agent.Run(ctx, agent.Options{
 			NodeName: hosttest.NodeName, Namespace: api.DefaultNamespace, HostRoot: string(f.root),
-			Kubeconfig: f.kubeconfig, Listen: listen, Log: slog.New(slog.NewTextHandler(f.t.Output(), nil)),
+			Kubeconfig: f.kubeconfig, Listen: listen, ListenOnNode: f.listenOnNode, Log: slog.New(slog.NewTextHandler(f.t.Output(), nil)),
 		}.WithPatience(f.patience))
 	}()
 	stop = sync.OnceFunc(func() {

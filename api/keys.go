@@ -79,6 +79,8 @@ const (
 	NeighbourName = "mooring-probe-neighbour"
 	// EchoName is the Service of the coordinators, which the probes use as one on another node.
 	EchoName = "mooring-echo"
+	// LabelEcho is "true" on the coordinators that stand behind that Service, and "false" on the Service if none does.
+	LabelEcho = "mooring.dev/echo"
 
 	ConfigName = "mooring-config"
 	StateName  = "mooring-state"

@@ -36,6 +36,9 @@ func TestTheSchemaRefusesBadSites(t *testing.T) {
 		{"a", `{` + in + `apiServer: "http://api.example"}`, "spec.apiServer"},
 		{"a", `{` + in + `kubeProxy: {mode: ipvs}}`, `"iptables", "nftables"`},
 		{"a", `{` + in + `kubeProxy: {healthPort: 10349}}`, "choose another"},
+		{"a", `{` + in + `kubeProxy: {nodePortAddresses: [primary]}}`, "nodePortAddresses[0]"},
+		{"a", `{` + in + `kubeProxy: {nodePortAddresses: ["::/0", 203.0.113.0/33]}}`, "write each range as"},
+		{"a", `{` + in + `kubeProxy: {nodePortAddresses: [203.0.300.0/24]}}`, "write each range as"},
 		{"a.b", `{` + in + `}`, "no dots"},
 		{strings.Repeat("a", 64), `{` + in + `}`, "at most 63"},
 	} {

@@ -131,7 +131,8 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                   healthPort:
-                    description: HealthPort is the proxy's health port, 10356 by default.
+                    description: |-
+                      HealthPort opens the proxy's health port on the node's address. Without it, that port is 10356 on loopback.
                       Load balancers that probe nodes expect 10256.
                     format: int32
                     maximum: 65535
@@ -173,6 +174,22 @@ spec:
                     - iptables
                     - nftables
                     type: string
+                  nodePortAddresses:
+                    description: |-
+                      NodePortAddresses are ranges of the nodes' own addresses on which NodePorts answer, besides the private
+                      ranges. For every address, list 0.0.0.0/0 and ::/0.
+                    items:
+                      description: CIDR is an address range, such as 10.20.0.0/16
+                        or fd00:20::/64.
+                      maxLength: 49
+                      pattern: ^[0-9a-fA-F:.]+/[0-9]{1,3}$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: write each range as 203.0.113.0/24 or 2001:db8::/32
+                      rule: self.all(r, r.matches('^((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.]|/)){4}(3[0-2]|[12]?[0-9])$|^[0-9a-fA-F]{0,4}(:[0-9a-fA-F]{0,4}){2,7}/(12[0-8]|1[01][0-9]|[1-9]?[0-9])$'))
                   resources:
                     description: Resources replaces the default request of 100m CPU.
                     properties:
@@ -1009,6 +1026,30 @@ spec:
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
+      # cloud-init's folder holds the user data, so the agent gets only a copy of the fields that name the cloud.
+      initContainers:
+        - name: copy-cloud
+          image: "ghcr.io/mooring-dev/mooring:dev"
+          imagePullPolicy: IfNotPresent
+          command: [/usr/local/bin/agent, copy-cloud, /host, /copy]
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 5m
+              memory: 32Mi
+          securityContext:
+            # This user cannot read the files that cloud-init keeps for root.
+            runAsNonRoot: true
+            runAsUser: 65534
+            runAsGroup: 65534
+            capabilities: {drop: [ALL]}
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: cloud-init, mountPath: /host/run/cloud-init, readOnly: true}
+            - {name: cloud, mountPath: /copy}
       containers:
         - name: agent
           image: "ghcr.io/mooring-dev/mooring:dev"
@@ -1026,7 +1067,7 @@ spec:
             - {name: metrics, containerPort: 10359, protocol: TCP}
           # There is no liveness probe, because the kubelet would kill the agent if another program on the host held this port.
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {host: 127.0.0.1, path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 3
           resources:
@@ -1045,9 +1086,10 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/run/mooring/state, readOnly: true}
             - {name: host-labels, mountPath: /host/etc/mooring, readOnly: true}
-            - {name: cloud-init, mountPath: /host/run/cloud-init, readOnly: true}
+            - {name: cloud, mountPath: /host/run/cloud-init, readOnly: true}
             - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
             # Older runtimes leave the mounts below /sys writable, so an empty volume hides the node's cgroups, tracing and EFI variables.
+            # The firmware's folder can also hold user data, in fw_cfg and in DMI's OEM strings.
             - {name: nothing, mountPath: /host/sys/fs/cgroup, readOnly: true}
             - {name: nothing, mountPath: /host/sys/kernel, readOnly: true}
             - {name: nothing, mountPath: /host/sys/firmware, readOnly: true}
@@ -1058,6 +1100,7 @@ spec:
         - {name: state, configMap: {name: mooring-state}}
         - {name: host-labels, hostPath: {path: /etc/mooring, type: DirectoryOrCreate}}
         - {name: cloud-init, hostPath: {path: /run/cloud-init, type: DirectoryOrCreate}}
+        - {name: cloud, emptyDir: {medium: Memory, sizeLimit: 2Mi}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: nothing, emptyDir: {}}
         - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}

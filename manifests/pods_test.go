@@ -57,8 +57,11 @@ func TestStrictClusterAdmitsThePods(t *testing.T) {
 // docs/security.md promises this much and no more.
 func TestAgentPrivileges(t *testing.T) {
 	pod := shippedPod(t, installed(t), api.AgentName).Spec
-	if pod.HostPID || pod.HostIPC || len(pod.Containers)+len(pod.InitContainers) != 1 {
+	if pod.HostPID || pod.HostIPC || len(pod.Containers) != 1 || len(pod.InitContainers) != 1 {
 		t.Fatalf("the agent shares more than the host's network, or has company: %+v", pod)
+	}
+	if c := pod.InitContainers[0].SecurityContext; !*c.RunAsNonRoot || len(c.Capabilities.Add) > 0 {
+		t.Errorf("the init container could read what cloud-init keeps for root: %v", c)
 	}
 	agent := pod.Containers[0]
 	c := agent.SecurityContext
@@ -74,6 +77,9 @@ func TestAgentPrivileges(t *testing.T) {
 		}
 	}
 	for _, mount := range agent.VolumeMounts {
+		if mount.Name == "cloud-init" {
+			t.Errorf("the agent can read user data in %s", mount.MountPath)
+		}
 		if !mount.ReadOnly && mount.MountPath != "/run/xtables.lock" && mount.MountPath != "/host"+path.Dir(lend.SocketPath) {
 			t.Errorf("the agent can write to %s", mount.MountPath)
 		}

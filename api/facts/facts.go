@@ -31,6 +31,8 @@ type Facts struct {
 
 	// ServiceOverlap is absent if the agent has found none. It keeps its last value while the agent cannot look.
 	ServiceOverlap Overlap `json:"serviceOverlap,omitzero"`
+	// LostAddress is an InternalIP of the Node that the host does not have, as after a new DHCP lease.
+	LostAddress netip.Addr `json:"lostAddress,omitzero"`
 
 	// ManagedDataplanes lists where the managed proxy has written rules during this boot. The agent records this
 	// because the kernel does not say who wrote a rule.

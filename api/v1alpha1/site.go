@@ -162,7 +162,15 @@ type KubeProxy struct {
 	// Resources replaces the default request of 100m CPU.
 	Resources *Resources `json:"resources,omitempty"`
 
-	// HealthPort is the proxy's health port, 10356 by default. Load balancers that probe nodes expect 10256.
+	// NodePortAddresses are ranges of the nodes' own addresses on which NodePorts answer, besides the private
+	// ranges. For every address, list 0.0.0.0/0 and ::/0.
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:XValidation:rule=`self.all(r, r.matches('^((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.]|/)){4}(3[0-2]|[12]?[0-9])$|^[0-9a-fA-F]{0,4}(:[0-9a-fA-F]{0,4}){2,7}/(12[0-8]|1[01][0-9]|[1-9]?[0-9])$'))`,message="write each range as 203.0.113.0/24 or 2001:db8::/32"
+	// +listType=atomic
+	NodePortAddresses []CIDR `json:"nodePortAddresses,omitempty"`
+
+	// HealthPort opens the proxy's health port on the node's address. Without it, that port is 10356 on loopback.
+	// Load balancers that probe nodes expect 10256.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
 	// +kubebuilder:validation:XValidation:rule="self != 10349 && self != 10249",message="10349 and 10249 are metrics ports, by which the agent tells proxies apart: choose another"

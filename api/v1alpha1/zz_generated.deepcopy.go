@@ -118,6 +118,11 @@ func (in *KubeProxy) DeepCopyInto(out *KubeProxy) {
 		*out = new(Resources)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.NodePortAddresses != nil {
+		in, out := &in.NodePortAddresses, &out.NodePortAddresses
+		*out = make([]CIDR, len(*in))
+		copy(*out, *in)
+	}
 	if in.Env != nil {
 		in, out := &in.Env, &out.Env
 		*out = make([]EnvVar, len(*in))

@@ -43,7 +43,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(factsCommand(), runCommand(), probeCommand())
+	root.AddCommand(factsCommand(), runCommand(), probeCommand(), copyCloudCommand())
 	return root
 }
 
@@ -63,6 +63,17 @@ func factsCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&hostRoot, "host-root", "/", hostRootUsage)
 	return cmd
+}
+
+// copyCloudCommand is hidden, because only the agent's init container runs it.
+func copyCloudCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "copy-cloud HOST_ROOT FOLDER",
+		Short:  "Copy the cloud's name, region, zone and instance type from cloud-init's instance data",
+		Hidden: true,
+		Args:   cobra.ExactArgs(2),
+		RunE:   func(cmd *cobra.Command, args []string) error { return agent.CopyCloud(cmd.Context(), args[0], args[1]) },
+	}
 }
 
 func runCommand() *cobra.Command {
@@ -94,7 +105,8 @@ func runCommand() *cobra.Command {
 	flags.StringVar(&opts.APIServer, "api-server", "", "https address of the API server, in place of the one that the coordinator finds")
 	flags.StringVar(&opts.Namespace, "namespace", api.DefaultNamespace, "namespace of the ConfigMap "+api.StateName)
 	flags.StringVar(&opts.StateDir, "state-dir", state.DefaultDir, "folder at which that ConfigMap is mounted")
-	flags.StringVar(&opts.Listen, "listen", ":10359", "address for /metrics, /healthz and /readyz; empty for none")
+	flags.StringVar(&opts.Listen, "listen", "127.0.0.1:10359", "address for /metrics, /healthz and /readyz; empty for none")
+	flags.BoolVar(&opts.ListenOnNode, "listen-on-node", false, "also serve that port on the Node's address, and follow it when it changes")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	return cmd
 }

@@ -196,7 +196,7 @@ func (s *session) podsOn(ctx context.Context, node string) ([]podSummary, error)
 				summary.State += ": " + c.Message
 			}
 		}
-		for _, status := range pod.Status.ContainerStatuses {
+		for _, status := range startedContainers(&pod) {
 			summary.Restarts += status.RestartCount
 			if waiting := status.State.Waiting; waiting != nil {
 				summary.State = strings.TrimSuffix(waiting.Reason+": "+waiting.Message, ": ")
@@ -213,6 +213,16 @@ func (s *session) podsOn(ctx context.Context, node string) ([]podSummary, error)
 		summaries = append(summaries, summary)
 	}
 	return summaries, nil
+}
+
+// startedContainers returns an init container that has not finished, since the others only wait for it, or else those others.
+func startedContainers(pod *corev1.Pod) []corev1.ContainerStatus {
+	for _, status := range pod.Status.InitContainerStatuses {
+		if ended := status.State.Terminated; !status.Ready && (ended == nil || ended.ExitCode != 0) {
+			return []corev1.ContainerStatus{status}
+		}
+	}
+	return pod.Status.ContainerStatuses
 }
 
 func (r *explainReport) text(p *screen.Printer) {
@@ -352,7 +362,8 @@ func (r *explainReport) printNext(p *screen.Printer) {
 		}
 		p.Linef("  %s: %s", screen.Bad(t.title()), t.Message)
 		t.print(p, "    ")
-		reasonShown = reasonShown || t.Reason == r.Reason
+		// No reason for a proxy's presence or absence is the next step for a machine that has moved.
+		reasonShown = reasonShown || t.Reason == r.Reason || t.Kind == problemAddressLost
 	}
 	for _, t := range r.Services {
 		t.print(p, "  ")

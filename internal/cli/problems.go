@@ -61,7 +61,10 @@ const (
 	problemProviderProxy problemKind = "ProviderProxyFailing"
 	problemHeld          problemKind = "Held"
 	problemGated         problemKind = "Gated"
+	problemAddressLost   problemKind = "AddressLost"
 )
+
+const addressLostRemedy = "Give the machine that address back, or give its kubelet the new one: run the join script again, or change --node-ip and restart the kubelet. Do not delete the Node."
 
 // nodeProblem is one thing that is wrong with a node.
 type nodeProblem struct {
@@ -89,6 +92,10 @@ func nodeProblems(n *simulate.Node) []nodeProblem {
 	add := func(t nodeProblem) {
 		t.Remedy = strings.ReplaceAll(t.on(n.Name).Remedy, "approve SITE", "approve "+site)
 		problems = append(problems, t)
+	}
+	if f := n.CurrentFacts; n.Reporting() && f.LostAddress.IsValid() {
+		add(nodeProblem{Kind: problemAddressLost, advice: advice{addressLostRemedy, docsURL + "docs/troubleshooting.md#addresslost"},
+			Message: "The machine no longer has the Node's InternalIP, " + f.LostAddress.WithZone("").String() + ", so what is sent there does not reach it."})
 	}
 	switch reach := n.Reach; {
 	case n.Offline && (site != "" || reach.Status != ""):

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -178,6 +179,16 @@ func testExplainShowsEvidence(c cluster) {
 	f.Checks = withChecks().Checks
 	c.report("twin", f)
 	c.expect(c.run("status", "--site=twin"), 0, "PortTaken on twin", "10349")
+
+	// Every check passes on a machine that has moved to another address.
+	f.LostAddress = netip.MustParseAddr("192.168.1.10")
+	c.report("twin", f)
+	c.expect(c.run("status", "--site=twin"), 1, "AddressLost", "InternalIP, 192.168.1.10", "--node-ip")
+	got = c.run("explain", "twin")
+	c.expect(got, 1, "InternalIP, 192.168.1.10", "run the join script again")
+	c.expectNot(got, "Nothing to do")
+	f.LostAddress = netip.Addr{}
+	c.report("twin", f)
 }
 
 // checkOn runs check on one node, on which the new Service answers.

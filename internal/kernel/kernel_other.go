@@ -33,6 +33,9 @@ func (*Kernel) HasLink(string) (bool, error) { return false, errNotLinux }
 // HasLinkWithPrefix fails.
 func (*Kernel) HasLinkWithPrefix(string) (bool, error) { return false, errNotLinux }
 
+// HasAddress fails.
+func (*Kernel) HasAddress(netip.Addr) (bool, error) { return false, errNotLinux }
+
 // HasHostRoute fails.
 func (*Kernel) HasHostRoute(netip.Addr) (bool, error) { return false, errNotLinux }
 

@@ -69,6 +69,15 @@ func (k *Kernel) HasLinkWithPrefix(prefix string) (bool, error) {
 	return slices.ContainsFunc(r.names, func(name string) bool { return strings.HasPrefix(name, prefix) }), nil
 }
 
+// HasAddress reports whether an address is the host's own. It costs the same for any number of addresses.
+func (k *Kernel) HasAddress(ip netip.Addr) (bool, error) {
+	if err := k.links.open(); err != nil {
+		return false, err
+	}
+	routes, _ := k.links.handle.RouteGet(ip.AsSlice()) // it fails for an address that has no route, and the host's own all have one
+	return slices.ContainsFunc(routes, func(route netlink.Route) bool { return route.Type == unix.RTN_LOCAL }), nil
+}
+
 // HasHostRoute reports whether the routing table has a /32 or /128 route to the address. No packet is sent.
 func (k *Kernel) HasHostRoute(ip netip.Addr) (bool, error) {
 	if err := k.links.open(); err != nil {

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"path"
@@ -34,9 +33,14 @@ const (
 	annotationRestartedAt = "kubectl.kubernetes.io/restartedAt"
 
 	envNodeName = "NODE_NAME"
+	envNodeIP   = "MOORING_NODE_IP"
 	// From the first of these minor versions until the second, nftables mode is behind a feature gate.
 	nftablesAlpha, nftablesBeta = 29, 31
 )
+
+// privateRanges are where NodePorts always answer: RFC 1918, the shared range that VPNs use, and IPv6's unique local
+// addresses. Both families must be here, because kube-proxy answers on every address of a family that has no range.
+var privateRanges = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"}
 
 var tolerateAll = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 
@@ -57,8 +61,13 @@ func checkProxySpec(site *v1alpha1.Site) error {
 	if _, err := v1alpha1.ParseCIDRs(site.Spec.PodCIDRs); err != nil {
 		return fmt.Errorf("spec.podCIDRs: %w", err)
 	}
-	if slices.ContainsFunc(site.Spec.KubeProxy.Env, func(e v1alpha1.EnvVar) bool { return e.Name == envNodeName }) {
-		return fmt.Errorf("spec.kubeProxy.env: Mooring sets %s itself: remove it", envNodeName)
+	if _, err := v1alpha1.ParseCIDRs(site.Spec.KubeProxy.NodePortAddresses); err != nil {
+		return fmt.Errorf("spec.kubeProxy.nodePortAddresses: %w", err)
+	}
+	for _, e := range site.Spec.KubeProxy.Env {
+		if e.Name == envNodeName || e.Name == envNodeIP {
+			return fmt.Errorf("spec.kubeProxy.env: Mooring sets %s itself: remove it", e.Name)
+		}
 	}
 	return nil
 }
@@ -136,11 +145,18 @@ func (snap *Snapshot) daemonSetFor(site string, t *template, onDelete bool) *app
 // and another proxy may be the one that answers.
 func proxyContainer(s *site, img image, mode v1alpha1.ProxyMode) corev1.Container {
 	proxy := s.Spec.KubeProxy
+	env := []corev1.EnvVar{{Name: envNodeName, ValueFrom: &corev1.EnvVarSource{FieldRef: podField("spec.nodeName")}}}
+	health := fmt.Sprintf("127.0.0.1:%d", api.ManagedHealthPort)
+	if proxy.HealthPort != 0 {
+		health = fmt.Sprintf("[$(%s)]:%d", envNodeIP, proxy.HealthPort) // brackets suit either family
+		env = append(env, corev1.EnvVar{Name: envNodeIP, ValueFrom: &corev1.EnvVarSource{FieldRef: podField("status.hostIP")}})
+	}
 	args := []string{
 		"--proxy-mode=" + string(mode),
 		"--hostname-override=$(" + envNodeName + ")",
 		fmt.Sprintf("--metrics-bind-address=127.0.0.1:%d", api.ManagedMetricsPort),
-		fmt.Sprintf("--healthz-bind-address=0.0.0.0:%d", cmp.Or(proxy.HealthPort, api.ManagedHealthPort)),
+		"--healthz-bind-address=" + health,
+		"--nodeport-addresses=" + nodePortRanges(proxy.NodePortAddresses),
 		// Zeros stop kube-proxy from writing the conntrack sysctls, because it exits if such a write fails.
 		"--conntrack-max-per-core=0",
 		"--conntrack-tcp-timeout-established=0",
@@ -150,7 +166,6 @@ func proxyContainer(s *site, img image, mode v1alpha1.ProxyMode) corev1.Containe
 	if version := img.ref.Version(); version != nil && version.Minor() >= nftablesAlpha && version.Minor() < nftablesBeta {
 		args = append(args, "--feature-gates=NFTablesProxyMode=true")
 	}
-	env := []corev1.EnvVar{{Name: envNodeName, ValueFrom: &corev1.EnvVarSource{FieldRef: podField("spec.nodeName")}}}
 	for _, e := range proxy.Env {
 		env = append(env, corev1.EnvVar{Name: e.Name, Value: strings.ReplaceAll(e.Value, "$", "$$")}) // otherwise the kubelet expands $(NAME)
 	}
@@ -175,6 +190,19 @@ func proxyContainer(s *site, img image, mode v1alpha1.ProxyMode) corev1.Containe
 		TerminationMessagePath:   corev1.TerminationMessagePathDefault,
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
+}
+
+// nodePortRanges adds a Site's ranges to the private ones. It sorts them, so that their order restarts no proxy.
+func nodePortRanges(wider []v1alpha1.CIDR) string {
+	prefixes, _ := v1alpha1.ParseCIDRs(wider) // checkProxySpec has parsed them
+	var added []string
+	for _, prefix := range prefixes {
+		if text := prefix.String(); !slices.Contains(privateRanges, text) {
+			added = append(added, text)
+		}
+	}
+	slices.Sort(added)
+	return strings.Join(slices.Concat(privateRanges, slices.Compact(added)), ",")
 }
 
 // stampRevision hashes the template into a revision. It puts that in the kubeconfig's path, which the agent reads from /configz.

@@ -141,7 +141,10 @@ func TestProxyFlags(t *testing.T) {
 		{`kubeProxy: {mode: nftables, image: "e/kube-proxy:v1.30.3"}`, "", "--feature-gates=NFTablesProxyMode=true", "iptables"},
 		{`kubeProxy: {image: "e/kube-proxy:v1.30.3"}`, "", "--feature-gates=NFTablesProxyMode=true", "=nftables"},
 		{`kubeProxy: {image: "e/kube-proxy:v1.28.3"}`, "", "--proxy-mode=iptables", "--feature-gates"},
-		{`kubeProxy: {mode: nftables, healthPort: 10256}`, "", "--healthz-bind-address=0.0.0.0:10256", "--feature-gates"},
+		{`kubeProxy: {mode: nftables, healthPort: 10256}`, "", "--healthz-bind-address=[$(MOORING_NODE_IP)]:10256", "--feature-gates"},
+		{`kubeProxy: {}`, "", "--healthz-bind-address=127.0.0.1:10356", "0.0.0.0:"},
+		{`kubeProxy: {nodePortAddresses: [203.0.113.9/24, 10.0.0.0/8, 1.2.3.4/0, 203.0.113.0/24]}`, "",
+			"--nodeport-addresses=10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,100.64.0.0/10,fc00::/7,0.0.0.0/0,203.0.113.0/24", "::/0"},
 	} {
 		w := newWorld(t)
 		w.site("a", `{nodeCIDRs: [10.20.0.0/16], `+tc.spec+`}`)

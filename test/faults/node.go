@@ -234,7 +234,7 @@ func (n *Node) restartAgent(t *testing.T) {
 	t.Helper()
 	n.deletePods(t, api.LabelAppName+"="+api.AgentName)
 	expect.Eventually(t, "the new agent to check from a pod", func(ctx context.Context) error {
-		metrics, err := n.Fetch(ctx, "http://"+n.IP.String()+":10359/metrics")
+		metrics, err := n.Fetch(ctx, "http://127.0.0.1:10359/metrics")
 		if err == nil && !passedFromPod.MatchString(metrics) {
 			return errors.New("its metrics count no such check")
 		}

@@ -86,7 +86,7 @@ func (p KubeProxy) Start(t *testing.T, server *apiserver.Server) (stop func()) {
 		kubeconfig = Write(t, hostfs.Root(dir), api.RevisionDir+Revision+"/kubeconfig", string(content))
 		args = append(args,
 			fmt.Sprintf("--metrics-bind-address=127.0.0.1:%d", api.ManagedMetricsPort),
-			fmt.Sprintf("--healthz-bind-address=0.0.0.0:%d", api.ManagedHealthPort))
+			fmt.Sprintf("--healthz-bind-address=127.0.0.1:%d", api.ManagedHealthPort))
 	}
 
 	log, err := os.Create(filepath.Join(dir, "log"))

@@ -37,7 +37,7 @@ func (l *Lab) awaitCoordinator(ctx context.Context) error {
 }
 
 // AwaitVersion waits for the rollout of the agents and the coordinators, and then until each of their pods reports
-// this version in its metrics. It asks them from a host.
+// this version in its metrics. It asks the coordinators from a host, and each agent from its own node.
 func (l *Lab) AwaitVersion(ctx context.Context, from *Host, version string) error {
 	_, err := l.Kubectl(ctx, "rollout", "status", "--namespace="+api.DefaultNamespace, "--timeout=5m",
 		"deployment/"+api.CoordinatorName, "daemonset/"+api.AgentName)
@@ -58,12 +58,30 @@ func (l *Lab) checkVersion(ctx context.Context, from *Host, program, port, versi
 		return fmt.Errorf("%s has no pods", program)
 	}
 	for _, pod := range pods.Items {
-		metrics, err := from.Fetch(ctx, "http://"+net.JoinHostPort(pod.Status.PodIP, port)+"/metrics")
+		client, ip := &from.machine, pod.Status.PodIP
+		if pod.Spec.HostNetwork {
+			if client, ip = l.machineNamed(pod.Spec.NodeName), "127.0.0.1"; client == nil {
+				return fmt.Errorf("%s runs on %q, which is no host of the lab", pod.Name, pod.Spec.NodeName)
+			}
+		}
+		metrics, err := client.fetch(ctx, "http://"+net.JoinHostPort(ip, port)+"/metrics", fetchTimeout, client.dial)
 		if err != nil {
 			return err
 		}
 		if !strings.Contains(metrics, `version="`+version+`"`) {
 			return fmt.Errorf("%s reports another version", pod.Name)
+		}
+	}
+	return nil
+}
+
+// machineNamed returns nil if there is no such machine.
+func (l *Lab) machineNamed(name string) *machine {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, m := range l.machines {
+		if m.Name == name {
+			return m
 		}
 	}
 	return nil

@@ -12,8 +12,11 @@ import (
 	"github.com/mooring-dev/mooring/internal/hostfs"
 )
 
-// instanceDataFile is the redacted copy. instance-data-sensitive.json can hold secrets, and is never read.
-const instanceDataFile = "run/cloud-init/instance-data.json"
+const (
+	// instanceDataFile is the world-readable copy. Some data sources leave user data even in this one.
+	instanceDataFile = "run/cloud-init/instance-data.json"
+	maxInstanceData  = 1 << 20
+)
 
 // cloudInitNames maps the cloud names that cloud-init spells differently from facts.Provider.
 var cloudInitNames = map[string]facts.Provider{
@@ -22,7 +25,11 @@ var cloudInitNames = map[string]facts.Provider{
 	"tencentcloud": facts.Tencent, "huaweicloud": facts.Huawei,
 }
 
+// instanceData holds all that is read of the file, and so all that CopyInstanceData lets through.
 type instanceData struct {
+	// CopyError says why CopyInstanceData could not read the file.
+	CopyError string `json:"mooring_copy_error,omitempty"`
+
 	V1 struct {
 		CloudName string `json:"cloud_name"`
 		Platform  string `json:"platform"`
@@ -43,7 +50,7 @@ type instanceData struct {
 }
 
 func fromCloudInit(root hostfs.Root) (*facts.Cloud, error) {
-	data, err := root.Read(instanceDataFile, 1<<20)
+	data, err := root.Read(instanceDataFile, maxInstanceData)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -58,13 +65,23 @@ func providerNamed(name string) (facts.Provider, bool) {
 	return provider, provider.Known() && provider != facts.None
 }
 
-func parseInstanceData(data []byte) (*facts.Cloud, error) {
-	var doc instanceData
+func decodeInstanceData(data []byte) (doc instanceData, err error) {
 	if err := json.Unmarshal(data, &doc); err != nil {
 		// The shape of "ds" differs between clouds. A type error there is harmless, as the other fields are still decoded.
 		if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); !ok || !strings.HasPrefix(mistyped.Field, "ds") {
-			return nil, fmt.Errorf("malformed: %w", err)
+			return doc, fmt.Errorf("malformed: %w", err)
 		}
+	}
+	if doc.CopyError != "" {
+		return doc, errors.New(doc.CopyError)
+	}
+	return doc, nil
+}
+
+func parseInstanceData(data []byte) (*facts.Cloud, error) {
+	doc, err := decodeInstanceData(data)
+	if err != nil {
+		return nil, err
 	}
 	meta, evidence := doc.DS.MetaData, "cloud_name="+doc.V1.CloudName
 	provider, known := providerNamed(doc.V1.CloudName)

@@ -66,7 +66,7 @@ func (s Selection) Targets() []Target {
 	}
 	dns, resolvers := s.resolvers(apiServer[0].address.Addr())
 	pod := slices.Concat(s.fromPod(apiService), resolvers)
-	if !s.Skip.OtherNode {
+	if !s.Skip.OtherNode && s.coordinatorsEcho() {
 		// The coordinator may run on nodes that lack one of this node's IP families, which is nobody's fault.
 		pod = append(pod, preferring(s.echo(api.EchoName, anywhere), func(t Target) bool { return len(t.endpoints) > 0 })...)
 	}
@@ -76,6 +76,12 @@ func (s Selection) Targets() []Target {
 		pod = append(pod, slices.DeleteFunc(s.fromPod(service), func(t Target) bool { return t.given.cause != "" })...)
 	}
 	return slices.Concat(apiServer, dns, services, pod)
+}
+
+// coordinatorsEcho is false if the chart has marked their Service, as it does for coordinators in the host's network.
+func (s Selection) coordinatorsEcho() bool {
+	service, _ := s.Lookup(state.Service{Namespace: s.Namespace, Name: api.EchoName})
+	return service == nil || service.Labels[api.LabelEcho] != "false"
 }
 
 // absentProbe says why nothing can be checked from a pod, if that is so.

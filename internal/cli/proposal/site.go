@@ -91,6 +91,9 @@ func checkRules(site *v1alpha1.Site) error {
 	case port == api.ManagedMetricsPort || port == kubeProxyMetricsPort:
 		return fmt.Errorf("spec.kubeProxy.healthPort: %d is a metrics port: choose another", port)
 	}
+	if _, err := v1alpha1.ParseCIDRs(site.Spec.KubeProxy.NodePortAddresses); err != nil {
+		return fmt.Errorf("spec.kubeProxy.nodePortAddresses: %w", err)
+	}
 	_, err := site.Spec.Matcher()
 	return err
 }

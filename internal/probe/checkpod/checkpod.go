@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -71,12 +70,15 @@ func Run(ctx context.Context, task Task, own []netip.Addr) (Report, error) {
 	if len(newService) == 0 || len(service) == 0 && len(task.Service) > 0 {
 		return Report{}, errors.New("the pod has no address in the Service's IP family")
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+strconv.Itoa(int(newService[0].Port())))
-	if err != nil {
-		return Report{}, err
+	// In the host's network, a listener on every address would include the public ones.
+	for _, ip := range own {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", netip.AddrPortFrom(ip, newService[0].Port()).String())
+		if err != nil {
+			return Report{}, err
+		}
+		defer listener.Close()
+		go serve(listener, task.Token)
 	}
-	defer listener.Close()
-	go serve(listener, task.Token)
 
 	var r Report
 	deadline := time.Now().Add(task.SyncTimeout)

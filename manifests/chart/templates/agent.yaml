@@ -40,6 +40,26 @@ spec:
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      # cloud-init's folder holds the user data, so the agent gets only a copy of the fields that name the cloud.
+      initContainers:
+        - name: copy-cloud
+          image: {{ include "mooring.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [/usr/local/bin/agent, copy-cloud, /host, /copy]
+          resources:
+            {{- toYaml $agent.resources | nindent 12 }}
+          securityContext:
+            # This user cannot read the files that cloud-init keeps for root.
+            runAsNonRoot: true
+            runAsUser: 65534
+            runAsGroup: 65534
+            capabilities: {drop: [ALL]}
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: cloud-init, mountPath: /host/run/cloud-init, readOnly: true}
+            - {name: cloud, mountPath: /copy}
       containers:
         - name: agent
           image: {{ include "mooring.image" . }}
@@ -50,6 +70,9 @@ spec:
             - --node-name=$(NODE_NAME)
             - --namespace=$(POD_NAMESPACE)
             - --host-root=/host
+            {{- if .Values.monitoring.podMonitors }}
+            - --listen-on-node
+            {{- end }}
             {{- if ne .Values.logLevel "info" }}
             - --log-level={{ .Values.logLevel }}
             {{- end }}
@@ -66,7 +89,7 @@ spec:
             - {name: metrics, containerPort: 10359, protocol: TCP}
           # There is no liveness probe, because the kubelet would kill the agent if another program on the host held this port.
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {host: 127.0.0.1, path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 3
           resources:
@@ -81,9 +104,10 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/run/mooring/state, readOnly: true}
             - {name: host-labels, mountPath: /host/etc/mooring, readOnly: true}
-            - {name: cloud-init, mountPath: /host/run/cloud-init, readOnly: true}
+            - {name: cloud, mountPath: /host/run/cloud-init, readOnly: true}
             - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
             # Older runtimes leave the mounts below /sys writable, so an empty volume hides the node's cgroups, tracing and EFI variables.
+            # The firmware's folder can also hold user data, in fw_cfg and in DMI's OEM strings.
             - {name: nothing, mountPath: /host/sys/fs/cgroup, readOnly: true}
             - {name: nothing, mountPath: /host/sys/kernel, readOnly: true}
             - {name: nothing, mountPath: /host/sys/firmware, readOnly: true}
@@ -94,6 +118,7 @@ spec:
         - {name: state, configMap: {name: mooring-state}}
         - {name: host-labels, hostPath: {path: /etc/mooring, type: DirectoryOrCreate}}
         - {name: cloud-init, hostPath: {path: /run/cloud-init, type: DirectoryOrCreate}}
+        - {name: cloud, emptyDir: {medium: Memory, sizeLimit: 2Mi}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: nothing, emptyDir: {}}
         - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}

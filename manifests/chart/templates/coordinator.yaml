@@ -1,4 +1,7 @@
 {{- $coordinator := .Values.coordinator -}}
+{{- /* In the host's network, a listener on every address would include the public ones. */ -}}
+{{- $onLoopback := and $coordinator.hostNetwork (not .Values.monitoring.podMonitors) -}}
+{{- $onNode := and $coordinator.hostNetwork .Values.monitoring.podMonitors -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -21,8 +24,10 @@ spec:
     metadata:
       labels:
         {{- include "mooring.podLabels" (list "mooring-coordinator" $coordinator.podLabels) | nindent 8 }}
+        {{- if not $coordinator.hostNetwork }}
         # The Service mooring-echo selects this, and so leaves out any replica that has no echo endpoint.
         mooring.dev/echo: "true"
+        {{- end }}
       annotations:
         # The set-kube-service-host-fqdn annotation makes AKS give the pod the API server's name in place of its ClusterIP.
         {{- merge (dict) ($coordinator.podAnnotations | default dict) (dict "kubernetes.azure.com/set-kube-service-host-fqdn" "true") | toYaml | nindent 8 }}
@@ -98,7 +103,7 @@ spec:
           command: [/usr/local/bin/coordinator]
           args:
             - --namespace=$(POD_NAMESPACE)
-            - --listen=:{{ $coordinator.port }}
+            - --listen={{ if $onLoopback }}127.0.0.1{{ else if $onNode }}[$(POD_IP)]{{ end }}:{{ $coordinator.port }}
             {{- with .Values.apiServer }}
             - {{ printf "--api-server=%s" . | quote }}
             {{- end }}
@@ -110,17 +115,20 @@ spec:
             {{- end }}
           env:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}}
+            {{- if $onNode }}
+            - {name: POD_IP, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}}
+            {{- end }}
             {{- with $coordinator.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
             - {name: metrics, containerPort: {{ $coordinator.port }}, protocol: TCP}
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: metrics{{ if $onLoopback }}, host: 127.0.0.1{{ end }}}
             periodSeconds: 20
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /readyz, port: metrics{{ if $onLoopback }}, host: 127.0.0.1{{ end }}}
             periodSeconds: 5
             timeoutSeconds: 3
           resources:

@@ -100,6 +100,10 @@ metadata:
   namespace: {{ include "mooring.namespace" . }}
   labels:
     {{- include "mooring.labels" "mooring-coordinator" | nindent 4 }}
+    {{- if .Values.coordinator.hostNetwork }}
+    # Coordinators in the host's network say nothing about the pod network, so the agents leave this check out.
+    mooring.dev/echo: "false"
+    {{- end }}
 spec:
   ipFamilyPolicy: PreferDualStack
   selector:

@@ -131,7 +131,8 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                   healthPort:
-                    description: HealthPort is the proxy's health port, 10356 by default.
+                    description: |-
+                      HealthPort opens the proxy's health port on the node's address. Without it, that port is 10356 on loopback.
                       Load balancers that probe nodes expect 10256.
                     format: int32
                     maximum: 65535
@@ -173,6 +174,22 @@ spec:
                     - iptables
                     - nftables
                     type: string
+                  nodePortAddresses:
+                    description: |-
+                      NodePortAddresses are ranges of the nodes' own addresses on which NodePorts answer, besides the private
+                      ranges. For every address, list 0.0.0.0/0 and ::/0.
+                    items:
+                      description: CIDR is an address range, such as 10.20.0.0/16
+                        or fd00:20::/64.
+                      maxLength: 49
+                      pattern: ^[0-9a-fA-F:.]+/[0-9]{1,3}$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: write each range as 203.0.113.0/24 or 2001:db8::/32
+                      rule: self.all(r, r.matches('^((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.]|/)){4}(3[0-2]|[12]?[0-9])$|^[0-9a-fA-F]{0,4}(:[0-9a-fA-F]{0,4}){2,7}/(12[0-8]|1[01][0-9]|[1-9]?[0-9])$'))
                   resources:
                     description: Resources replaces the default request of 100m CPU.
                     properties:

@@ -79,10 +79,17 @@ func TestNoProxy(t *testing.T) {
 	c.helm("install", "mooring", c.Checkout("manifests/chart"), "--values="+c.file(`
 apiServer: `+c.URL+`
 coordinator: {hostNetwork: true}
-sites: {all: {nodeSelector: {matchLabels: {kubernetes.io/os: linux}}}}
+sites: {all: {checks: {dns: false}, nodeSelector: {matchLabels: {kubernetes.io/os: linux}}}}
 `))
 	c.awaitServed("echo", one, two)
 	c.awaitRollout()
+	if open := c.openPorts(two.Host, one, one.IP); len(open) > 0 {
+		t.Errorf("another host reaches the ports %v", open)
+	}
+
+	t.Log("coordinators in the host's network leave no check failing")
+	expect.Must(t, one.InstallCNI())
+	c.awaitFromPod(one, api.CauseReachable)
 }
 
 // awaitVersion asks the programs themselves, once they have been replaced.

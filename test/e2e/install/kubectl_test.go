@@ -20,7 +20,11 @@ func TestOverlays(t *testing.T) {
 	for _, overlay := range []string{"dev", "prod"} {
 		t.Run(overlay, func(t *testing.T) {
 			c := newCluster(t)
-			c.applyAndServe("--kustomize="+c.Checkout("manifests/kustomize/overlays/"+overlay), c.withProvider(), c.addOutside())
+			inside, outside := c.withProvider(), c.addOutside()
+			c.applyAndServe("--kustomize="+c.Checkout("manifests/kustomize/overlays/"+overlay), inside, outside)
+			if overlay == "dev" {
+				c.checkPublicAddresses(outside)
+			}
 		})
 	}
 }
@@ -37,6 +41,7 @@ func (c cluster) applyAndServe(source string, inside, outside *lab.Node) {
 	c.awaitRollout()
 	c.checkCoordinatorsOn(inside)
 	c.checkAgentMounts(outside)
+	c.checkUserDataIsHidden(outside)
 
 	// diff fails if anything differs: if the server rewrote a field, or the coordinator wrote to a shipped object.
 	c.kubectl("diff", source)
@@ -59,7 +64,9 @@ func (c cluster) changesNothing(action func()) {
 
 func (c cluster) addOutside() *lab.Node {
 	c.t.Helper()
-	return c.NewNode(c.t, lab.NodeOptions{Name: c.name("outside"), Labels: map[string]string{"where": "factory", "nodeGroup": "gpu"}})
+	return c.NewNode(c.t, lab.NodeOptions{
+		Name: c.name("outside"), Labels: map[string]string{"where": "factory", "nodeGroup": "gpu"}, IPv6: true, Files: cloudInitFiles,
+	})
 }
 
 // The outside node was there first, empty and with no site label, and still must not be chosen.
@@ -75,9 +82,9 @@ func (c cluster) checkCoordinatorsOn(inside *lab.Node) {
 // A read-only mount of /sys still leaves writable whatever is mounted below it, such as the node's cgroups.
 func (c cluster) checkAgentMounts(node *lab.Node) {
 	c.t.Helper()
-	// The lab fakes sys/class and sys/devices with mounts that a real node does not have.
-	const script = `for p in /proc/[0-9]*; do [ "$(cat $p/comm)" = agent ] && cd $p; done 2>/dev/null
-cut -d' ' -f5 mountinfo | grep ^/host/ | grep -Ev ^/host/sys/'(class|devices)' |
+	// The lab fakes sys/class and sys/devices with mounts that a real node does not have. The probe's
+	// folder is writable by design: the agent keeps its socket there.
+	const script = enterAgent + `cut -d' ' -f5 mountinfo | grep ^/host/ | grep -Ev '^/host/(sys/class|sys/devices|run/mooring-probe$)' |
   while read -r dir; do [ -w "root$dir" ] && echo "writable $dir" || echo "safe $dir"; done`
 	mounts, err := node.Run(c.t.Context(), "bash", "-c", script)
 	expect.Must(c.t, err)

@@ -132,7 +132,11 @@ func (c cluster) awaitLabel(node *lab.Node, key, want string) {
 func (c cluster) awaitSettled(site string) {
 	c.t.Helper()
 	c.kubectl("wait", "site/"+site, "--for=condition=Ready", timeout)
-	c.kubectl("rollout", "status", namespace, timeout, "daemonset/"+api.DaemonSetName(site))
+	expect.Eventually(c.t, "the rollout of "+site, func(ctx context.Context) error {
+		// This fails at once while the coordinator replaces the pods itself, with the strategy OnDelete.
+		_, err := c.Kubectl(ctx, "rollout", "status", namespace, timeout, "daemonset/"+api.DaemonSetName(site))
+		return err
+	})
 }
 
 func (c cluster) pods(name string) []corev1.Pod {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -26,30 +27,41 @@ type records struct {
 	// Documents may gain fields and list items, and must lose none. They are plain JSON values, because
 	// today's Go types would hide a field that only the release knows.
 	Documents map[string]any
-	// Proxies must not change at all, by the name of their Site.
+	// Proxies are by the name of their Site.
 	Proxies map[string]proxy
 }
 
-// proxy is a Site's DaemonSet and its pods.
+// proxy is a Site's DaemonSet.
 type proxy struct {
 	UID      string
 	Selector *metav1.LabelSelector
 	Template corev1.PodTemplateSpec
-	// Containers has the ID of each pod's container, which a restart changes, by the pod's UID.
-	Containers map[string]string
 }
 
-// checkSurvived returns what the cluster has lost of the records.
-func (c *cluster) checkSurvived(ctx context.Context, before records) error {
+// checkSurvived returns what the cluster has lost of the release's records. The proxies must run the release's pod
+// template, with these changes to its arguments.
+func (c *cluster) checkSurvived(ctx context.Context, before records, changes *strings.Replacer) error {
 	now, err := c.records(ctx)
 	if err != nil {
 		return err
 	}
-	if diff := cmp.Diff(before.Proxies, now.Proxies); diff != "" {
-		return fmt.Errorf("the proxies changed (-before +now):\n%s", diff)
+	// The revision is a hash of the template, and the facts and the status quote it.
+	encoded, err := json.Marshal(before)
+	text := changes.Replace(string(encoded))
+	for site, p := range before.Proxies {
+		text = strings.ReplaceAll(text, p.revision(), now.Proxies[site].revision())
 	}
-	return checkContains("", now.Documents, before.Documents)
+	var want records
+	if err := errors.Join(err, json.Unmarshal([]byte(text), &want)); err != nil {
+		return err
+	}
+	if diff := cmp.Diff(want.Proxies, now.Proxies); diff != "" {
+		return fmt.Errorf("the proxies differ (-want +got):\n%s", diff)
+	}
+	return checkContains("", now.Documents, want.Documents)
 }
+
+func (p proxy) revision() string { return p.Template.Annotations["mooring.dev/revision"] }
 
 func (c *cluster) records(ctx context.Context) (records, error) {
 	published, err := c.publishedState(ctx)
@@ -97,16 +109,39 @@ func (c *cluster) proxyOf(ctx context.Context, daemonSet *appsv1.DaemonSet) (pro
 	if err != nil {
 		return proxy{}, err
 	}
-	containers := map[string]string{}
-	for _, pod := range pods.Items {
-		for _, container := range pod.Status.ContainerStatuses {
-			containers[string(pod.UID)] = container.ContainerID
+	p := proxy{string(daemonSet.UID), daemonSet.Spec.Selector, daemonSet.Spec.Template}
+	if len(pods.Items) != 1 || pods.Items[0].Annotations["mooring.dev/revision"] != p.revision() {
+		return proxy{}, fmt.Errorf("%s does not have one pod, of its current template", daemonSet.Name)
+	}
+	if containers := pods.Items[0].Status.ContainerStatuses; len(containers) == 0 || !containers[0].Ready || containers[0].RestartCount > 0 {
+		return proxy{}, fmt.Errorf("the pod of %s does not run, or has been restarted", daemonSet.Name)
+	}
+	return p, nil
+}
+
+// countNewProxies watches the proxies' pods. The function that it returns ends the watch, and counts those that were created.
+func (c *cluster) countNewProxies() func() int {
+	c.t.Helper()
+	client, options := c.Client.CoreV1().Pods(api.DefaultNamespace), metav1.ListOptions{LabelSelector: api.LabelAppName + "=" + api.KubeProxyName}
+	pods, err := client.List(c.t.Context(), options)
+	expect.Must(c.t, err)
+	options.ResourceVersion = pods.ResourceVersion
+	watcher, err := client.Watch(c.t.Context(), options)
+	expect.Must(c.t, err)
+	count := make(chan int, 1)
+	go func() {
+		created := 0
+		for event := range watcher.ResultChan() {
+			if event.Type == watch.Added {
+				created++
+			}
 		}
+		count <- created
+	}()
+	return func() int {
+		watcher.Stop()
+		return <-count
 	}
-	if len(containers) == 0 {
-		return proxy{}, fmt.Errorf("%s has no running pod", daemonSet.Name)
-	}
-	return proxy{string(daemonSet.UID), daemonSet.Spec.Selector, daemonSet.Spec.Template, containers}, nil
 }
 
 func (c *cluster) publishedState(ctx context.Context) (state.State, error) {

@@ -64,23 +64,32 @@ func TestUpgradeAndRollback(t *testing.T) {
 	before, err := c.records(ctx)
 	expect.Must(t, err)
 
-	for _, step := range []struct{ name, manifest, version string }{
-		{"upgrade", c.Checkout("manifests/install.yaml"), workingVersion},
-		{"rollback", released, release.Version},
+	// The working tree keeps the proxies off public addresses, and changes nothing else about them.
+	private := strings.NewReplacer(`"--healthz-bind-address=0.0.0.0:10356"`,
+		`"--healthz-bind-address=127.0.0.1:10356","--nodeport-addresses=10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,100.64.0.0/10,fc00::/7"`)
+	for _, step := range []struct {
+		name, manifest, version string
+		changes                 *strings.Replacer
+	}{
+		{"upgrade", c.Checkout("manifests/install.yaml"), workingVersion, private},
+		{"rollback", released, release.Version, strings.NewReplacer()},
 	} {
 		var streams []*lab.Traffic
 		for _, node := range c.outside {
 			streams = append(streams, lab.KeepConnecting(ctx, node.Host, steady.URL))
 		}
-		checkLabels := c.watchLabels()
+		checkLabels, newProxies := c.watchLabels(), c.countNewProxies()
 
 		c.install(step.manifest, step.version)
 		c.awaitNewService("after-" + step.name)
 		c.changeHostLabel(step.name)
-		survived := func(ctx context.Context) error { return c.checkSurvived(ctx, before) }
+		survived := func(ctx context.Context) error { return c.checkSurvived(ctx, before, step.changes) }
 		expect.Within(t, "the records to be as before the "+step.name, time.Minute, survived)
 		expect.Consistently(t, "the records after the "+step.name, settlePeriod, survived)
 
+		if n := newProxies(); n != len(c.outside) {
+			t.Errorf("the %s created %d proxies, want one for each of the %d nodes", step.name, n, len(c.outside))
+		}
 		if err := checkLabels(); err != nil {
 			t.Errorf("during the %s: %v", step.name, err)
 		}
