@@ -8,6 +8,9 @@ const (
 	LabelSite      = "mooring.dev/site"
 	LabelCloud     = "mooring.dev/cloud"
 	LabelKubeProxy = "mooring.dev/kube-proxy"
+	// LabelOutside stays for good on a node that has joined, or has been in a Site, and keeps the coordinator
+	// off it. Its value is the Site that the node may be in. An operator changes that to approve a move.
+	LabelOutside = "mooring.dev/outside"
 
 	// KubeProxyManaged is the only value of LabelKubeProxy. It selects the node for
 	// the managed proxy: the kube-proxy that Mooring runs, in one DaemonSet for each Site.
@@ -17,8 +20,17 @@ const (
 	RolePrefix = "node-role.kubernetes.io/"
 )
 
+// LabelRunCoordinator, when "true", lets the coordinator run on a node that has LabelOutside or LabelJoined.
+// The operator sets it. NodeRestriction keeps kubelets from doing so.
+const LabelRunCoordinator = "node-restriction.kubernetes.io/mooring-coordinator"
+
 // Node annotations.
 const (
+	// AnnotationClaims holds what a node with LabelOutside last said of itself, so that the
+	// coordinator can tell a change of the node's own making from the operator's.
+	AnnotationClaims = "mooring.dev/claims"
+	// AnnotationSelectorKeys lists, with commas, the labels that Sites select on. The node's kubelet may not change them.
+	AnnotationSelectorKeys = "mooring.dev/selector-keys"
 	// AnnotationFacts holds what the agent found on the node, as a JSON document of package facts.
 	AnnotationFacts = "mooring.dev/facts"
 	// AnnotationReason holds the coordinator's Reason, on nodes in a Site.
@@ -81,6 +93,9 @@ const (
 	EchoName = "mooring-echo"
 	// LabelEcho is "true" on the coordinators that stand behind that Service, and "false" on the Service if none does.
 	LabelEcho = "mooring.dev/echo"
+
+	// JoinedRole is the Role that marks a kubelet as a joined machine's. The RoleBinding of each is the record of its join.
+	JoinedRole = "mooring-joined"
 
 	ConfigName = "mooring-config"
 	StateName  = "mooring-state"

@@ -63,6 +63,7 @@ const (
 	WarningLabelCollision  WarningReason = "LabelCollision"
 	WarningLabelRefused    WarningReason = "LabelRefused"
 	WarningInvalidOverride WarningReason = "InvalidOverride"
+	WarningMoveHeld        WarningReason = "MoveHeld"
 
 	WarningWriteRefused   WarningReason = "WriteRefused"
 	WarningWriteAltered   WarningReason = "WriteAltered"
@@ -95,4 +96,27 @@ const (
 	AddressPassedOver InstallReason = "AddressPassedOver"
 	StateNotPublished InstallReason = "StateNotPublished"
 	AnotherInstall    InstallReason = "AnotherInstall"
+	ReplicaMoved      InstallReason = "ReplicaMoved"
+)
+
+// CertificateReason is the reason of a decision on a CertificateSigningRequest, in its condition and its Event.
+type CertificateReason string
+
+// The reasons for a machine's request to join.
+const (
+	JoinApproved      CertificateReason = "JoinApproved"
+	InvalidRequest    CertificateReason = "InvalidRequest"
+	UnknownSite       CertificateReason = "UnknownSite"
+	TokenUsed         CertificateReason = "TokenUsed"
+	NodeExists        CertificateReason = "NodeExists"
+	NameJustGiven     CertificateReason = "NameJustGiven"
+	RequestTooOld     CertificateReason = "RequestTooOld"
+	ApprovedByCluster CertificateReason = "ApprovedByCluster"
+)
+
+// The reasons for a kubelet's request for a serving certificate, besides InvalidRequest.
+const (
+	ServingApproved CertificateReason = "ServingApproved"
+	NameNotOwn      CertificateReason = "NameNotOwn"
+	AddressNotOwn   CertificateReason = "AddressNotOwn"
 )

@@ -242,7 +242,7 @@ func (g *generator) grant(ctx context.Context, config *rest.Config, token access
 		CAData: []byte(g.settings.CA), ServerName: g.settings.APIServer.TLSServerName,
 	}}
 	expires := time.Now().Add(g.options.TTL)
-	err := token.Grant(ctx, g.cluster.Client, g.options.Site, expires, config, asNode)
+	err := token.Grant(ctx, g.cluster.Client, access.Terms{Site: g.options.Site, Namespace: g.options.Namespace, OneMachine: g.options.Format != FormatToken, Expires: expires}, config, asNode)
 	switch {
 	case errors.Is(err, access.ErrRefused):
 		tool := "the cluster's own tool"

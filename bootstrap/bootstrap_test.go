@@ -114,7 +114,7 @@ func TestGenerate(t *testing.T) {
 		const csr, certificates = "certificatesigningrequests", "certificates.k8s.io"
 		for request, want := range map[authorizationv1.ResourceAttributes]bool{
 			{Verb: "create", Group: certificates, Resource: csr}:                                true,
-			{Verb: "create", Group: certificates, Resource: csr, Subresource: "nodeclient"}:     true,
+			{Verb: "create", Group: certificates, Resource: csr, Subresource: "nodeclient"}:     false,
 			{Verb: "create", Group: certificates, Resource: csr, Subresource: "selfnodeclient"}: false,
 			{Verb: "get", Resource: "nodes"}:                                                    true,
 			{Verb: "list", Resource: "nodes"}:                                                   false,

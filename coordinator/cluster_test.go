@@ -94,6 +94,8 @@ func (c *cluster) empty() {
 	ctx, now, all := context.WithoutCancel(c.t.Context()), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}, metav1.ListOptions{}
 	core := c.Client.CoreV1()
 	expect.Must(c.t, core.Nodes().DeleteCollection(ctx, now, all))
+	expect.Must(c.t, c.Client.CertificatesV1().CertificateSigningRequests().DeleteCollection(ctx, now, all))
+	expect.Must(c.t, c.Client.RbacV1().RoleBindings(namespace).DeleteCollection(ctx, now, metav1.ListOptions{LabelSelector: api.LabelManagedBy + "=" + api.ManagedByCoordinator}))
 	for _, ns := range []string{namespace, metav1.NamespaceSystem, metav1.NamespaceDefault} {
 		expect.Must(c.t, c.Client.CoordinationV1().Leases(ns).DeleteCollection(ctx, now, all))
 		expect.Must(c.t, c.Client.AppsV1().DaemonSets(ns).DeleteCollection(ctx, now, all))

@@ -112,7 +112,7 @@ func TestASecondInstallWaitsUntilTheFirstIsRemoved(t *testing.T) {
 	c.configure("roles: [{name: second, selector: {}}]")
 	c.site("a")
 	c.addNode("n", "where=a")
-	const served = "where=a,mooring.dev/site=a,mooring.dev/kube-proxy=managed"
+	const served = "where=a,mooring.dev/site=a,mooring.dev/outside=a,mooring.dev/kube-proxy=managed"
 	firstOptions := coordinator.Options{Namespace: other, Kubeconfig: c.Kubeconfig}
 	first := c.start(firstOptions)
 	c.awaitLabels("n", served+",role/first")

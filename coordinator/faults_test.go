@@ -289,7 +289,7 @@ func TestReadinessWaitsForTheCRDAndTheAPIServer(t *testing.T) {
 		return nil
 	})
 	// With the Sites unread, this node must not be taken for one that has left its Site.
-	c.addNode("n", "where=a,mooring.dev/site=a,mooring.dev/kube-proxy=managed")
+	c.addNode("n", "where=a,mooring.dev/site=a,mooring.dev/outside=a,mooring.dev/kube-proxy=managed")
 	var cut atomic.Bool
 	start := c.Mark()
 	r := c.start(coordinator.Options{Kubeconfig: c.kubeconfig(func(request) fault {

@@ -37,7 +37,7 @@ func TestOnePatchANodeAndThenSilence(t *testing.T) {
 	start := c.Mark()
 	first := c.lead()
 	standby := c.start(coordinator.Options{})
-	c.awaitLabels("full", "where=a,pool=gpu,rack=r7,role/gpu,role/aws,mooring.dev/cloud=aws,mooring.dev/site=a,mooring.dev/kube-proxy=managed")
+	c.awaitLabels("full", "where=a,pool=gpu,rack=r7,role/gpu,role/aws,mooring.dev/cloud=aws,mooring.dev/site=a,mooring.dev/outside=a,mooring.dev/kube-proxy=managed")
 	c.awaitProxy("blank", "a", api.ReasonFactsUnknown, false)
 	site.AwaitCounts(sitetest.Counts{Nodes: 2, Managed: 1})
 	awaitEvent(c, "full", api.ReasonManaged)

@@ -36,8 +36,12 @@ var errBehind = apierrors.NewConflict(v1alpha1.SiteResource.GroupResource(), "",
 type leader struct {
 	*coordinator
 	nodes, nodeStatus, gates, timers, sites, state *work.Queue
-	events                                         chan *pendingEvent
-	retries                                        *siteRetries
+	// joining holds the names of requests to join. The next two hold the names of nodes.
+	joining, records, serving *work.Queue
+	// warned holds, by the UID of a request, the last warning about it.
+	warned  sync.Map
+	events  chan *pendingEvent
+	retries *siteRetries
 	// outdatedSites holds, by name, the resource version that our last write replaced.
 	outdatedSites sync.Map
 }
@@ -60,6 +64,9 @@ func (c *coordinator) lead(ctx context.Context) {
 		timers:      work.NewQueue("node", c.Log),
 		sites:       work.NewQueue("site", c.Log),
 		state:       work.NewQueue("configMap", c.Log),
+		joining:     work.NewQueue("certificateSigningRequest", c.Log),
+		records:     work.NewQueue("node", c.Log),
+		serving:     work.NewQueue("node", c.Log),
 	}
 	l.retries = &siteRetries{requeue: l.sites.AddAfter, setError: c.resolver.setWriteError}
 	c.metrics.QueueDepth("node", l.nodes.Len)
@@ -69,12 +76,18 @@ func (c *coordinator) lead(ctx context.Context) {
 	c.leader.Store(l)
 	l.state.Add(api.StateName)
 	c.tracker.Start(l)
+	l.queueTrust()
 
 	var running sync.WaitGroup
 	running.Go(func() { l.nodes.Run(ctx, c.Workers, l.syncNode) })
 	running.Go(func() { l.nodeStatus.Run(ctx, statusWorkers, l.syncNodeStatus) })
 	running.Go(func() { l.gates.Run(ctx, statusWorkers, l.syncGate) })
 	running.Go(func() { l.sites.Run(ctx, siteWorkers, l.syncSite) })
+	// One worker decides all joins, so that two requests cannot both spend a token.
+	running.Go(func() { l.joining.Run(ctx, 1, l.syncJoinRequest) })
+	running.Go(func() { l.records.Run(ctx, statusWorkers, l.syncRecord) })
+	running.Go(func() { l.serving.Run(ctx, 1, l.syncServingRequests) })
+	running.Go(func() { l.keepReplicasInside(ctx) })
 	running.Go(func() { l.sendEvents(ctx) })
 	running.Go(func() { l.runProbeSets(ctx) })
 	running.Go(func() { c.keepGuard(ctx) })

@@ -29,7 +29,7 @@ import (
 const (
 	gpuRole = api.RolePrefix + "gpu"
 	// inSiteA are the labels of a node that runs the proxy of Site a.
-	inSiteA = "where=a,mooring.dev/site=a,mooring.dev/kube-proxy=managed"
+	inSiteA = "where=a,mooring.dev/site=a,mooring.dev/outside=a,mooring.dev/kube-proxy=managed"
 )
 
 type verdict = apiserver.Verdict
@@ -343,7 +343,7 @@ func TestANodeWithoutItsProxyLabelsIsNotCountedAsManaged(t *testing.T) {
 	}
 	for name, kept := range nodes {
 		c.addNode(name, "where=a")
-		c.awaitLabels(name, "where=a,role/a"+kept)
+		c.awaitLabels(name, "where=a,role/a,mooring.dev/outside=a"+kept)
 		c.awaitNode(name, "a true reason", func(n *corev1.Node) bool {
 			return n.Annotations[api.AnnotationReason] == string(api.ReasonLabelsBlocked)
 		})

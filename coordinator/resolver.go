@@ -32,6 +32,7 @@ type resolver struct {
 	*cluster.Sources
 	c    *coordinator
 	pods *podWatches
+	trustSources
 	// warm is closed once there is a Snapshot.
 	warm                       chan struct{}
 	changed, pollNow, probeNow wake.Signal
@@ -76,9 +77,18 @@ func newResolver(c *coordinator) *resolver {
 		if l := c.leader.Load(); l != nil && (old == nil || node == nil) {
 			l.sizeChanged()
 		}
+		if l := c.leader.Load(); l != nil {
+			l.nodeChanged(old, node)
+		}
 	}
+	r.watchTrust()
 	r.Sites.OnSynced, r.Nodes.OnSynced = r.changed.Raise, r.changed.Raise
 	return r
+}
+
+// All returns every informer but those of the proxies' and agents' pods.
+func (r *resolver) All() []cluster.Source {
+	return append(r.Sources.All(), r.joins, r.joinRequests, r.servingRequests, r.replicas)
 }
 
 func (r *resolver) run(ctx context.Context) {
@@ -155,6 +165,7 @@ func (r *resolver) adopt(snapshot *plan.Snapshot) {
 	r.c.tracker.SetSnapshot(snapshot)
 	if l := r.c.leader.Load(); l != nil {
 		l.state.Add(api.StateName)
+		l.queueTrust()
 	}
 }
 

@@ -81,7 +81,7 @@ roles: [{laterKey: 1, fromLabel: pool}, {name: kept, selector: {laterCondition: 
 				t.Fatalf("the last good config is %q, with the warnings %q", published.LastGoodConfig, published.ConfigWarnings)
 			}
 			c.addNode("new", "where=a,pool=gpu")
-			c.awaitLabels("new", "where=a,pool=gpu,role/gpu,mooring.dev/site=a,mooring.dev/kube-proxy=managed")
+			c.awaitLabels("new", "where=a,pool=gpu,role/gpu,mooring.dev/site=a,mooring.dev/outside=a,mooring.dev/kube-proxy=managed")
 			c.settle()
 			c.awaitLabels("old", "old,role/kept")
 			if after := c.daemonSetGeneration("a"); after != before {

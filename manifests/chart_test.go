@@ -18,6 +18,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/yaml"
 
 	"github.com/mooring-dev/mooring/api"
@@ -127,6 +128,21 @@ func TestEveryValueTakesEffect(t *testing.T) {
 			if !ok {
 				t.Errorf("%s: wrong %s", name, what)
 			}
+		}
+	}
+
+	// The user's affinity narrows the chart's own, and never widens it.
+	affinity := nodeaffinity.NewRequiredNodeAffinity(nil, decode[appsv1.Deployment](t, all, "Deployment/"+api.CoordinatorName).Spec.Template.Spec.Affinity)
+	for keys, want := range map[string]bool{
+		"inside": true, "other": false, "inside " + api.LabelJoined: false, "inside " + api.LabelOutside: false,
+		"inside " + api.LabelJoined + " " + api.LabelRunCoordinator: true, api.LabelRunCoordinator: false,
+	} {
+		node := &corev1.Node{}
+		for key := range strings.FieldsSeq(keys) {
+			metav1.SetMetaDataLabel(&node.ObjectMeta, key, "true")
+		}
+		if got, err := affinity.Match(node); err != nil || got != want {
+			t.Errorf("may the coordinator run on a node with %s? %t (%v), want %t", keys, got, err, want)
 		}
 	}
 

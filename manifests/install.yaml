@@ -768,6 +768,13 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cilium-config], verbs: [list, watch]}
   - {apiGroups: [cilium.io], resources: [ciliumnodeconfigs], verbs: [list]}
+  # The coordinator approves the certificates of joining machines, and of outside kubelets.
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [get, list, watch]}
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [update]}
+  - {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving], verbs: [approve]}
+  # A kubelet's serving certificate may have no Service's address.
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list]}
   # A second install waits for as long as the first has one of these.
   - {apiGroups: [apps], resources: [deployments], resourceNames: [mooring-coordinator], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get]}
@@ -845,6 +852,21 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get, update]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # The record of a join is a binding of the Role below.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [get, list, watch, create, update]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles], resourceNames: [mooring-joined], verbs: [bind]}
+---
+# This Role opens nothing, because the API has no such resource. The policy mooring-joined asks which kubelets have it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mooring-joined
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+rules:
+  - {apiGroups: [mooring.dev], resources: [joins], verbs: [use]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -1144,40 +1166,69 @@ spec:
           operator: Exists
         - key: CriticalAddonsOnly
           operator: Exists
+      # Root on the coordinator's node holds the cluster, so it runs on no outside node that you have not labelled for it.
       affinity:
         nodeAffinity:
-          # At the first install no node has a site label, and an outside node cannot reach
-          # the API server's ClusterIP. So the labels of provider and control-plane nodes weigh the most.
           preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: kubernetes.azure.com/cluster, operator: Exists}
-                  - {key: kubernetes.azure.com/cluster, operator: NotIn, values: [""]}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: eks.amazonaws.com/compute-type, operator: In, values: [fargate, auto]}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: kubernetes.azure.com/managedby, operator: Exists}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: eks.amazonaws.com/nodegroup, operator: Exists}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: cloud.google.com/gke-nodepool, operator: Exists}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-            - weight: 10
-              preference:
-                matchExpressions:
-                  - {key: mooring.dev/site, operator: DoesNotExist}
+          - preference:
+              matchExpressions:
+              - key: kubernetes.azure.com/cluster
+                operator: Exists
+              - key: kubernetes.azure.com/cluster
+                operator: NotIn
+                values:
+                - ""
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: In
+                values:
+                - fargate
+                - auto
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: kubernetes.azure.com/managedby
+                operator: Exists
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: eks.amazonaws.com/nodegroup
+                operator: Exists
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: cloud.google.com/gke-nodepool
+                operator: Exists
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: mooring.dev/site
+                operator: DoesNotExist
+            weight: 10
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: bootstrap.mooring.dev/joined
+                operator: DoesNotExist
+              - key: mooring.dev/outside
+                operator: DoesNotExist
+            - matchExpressions:
+              - key: bootstrap.mooring.dev/joined
+                operator: DoesNotExist
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+            - matchExpressions:
+              - key: node-restriction.kubernetes.io/mooring-coordinator
+                operator: In
+                values:
+                - "true"
       topologySpreadConstraints:
         # With a skew of 1, spreading would outscore the affinity and put a replica on an outside node.
         - maxSkew: 3
@@ -1411,11 +1462,72 @@ spec:
           variables.labels[?k] == variables.oldLabels[?k])
       message: "the labels mooring.dev/site, mooring.dev/cloud and mooring.dev/kube-proxy are the coordinator's: take them out of the kubelet's --node-labels"
       reason: Forbidden
+    - expression: variables.labels[?'mooring.dev/outside'] == variables.oldLabels[?'mooring.dev/outside']
+      message: "the label mooring.dev/outside is the coordinator's: take it out of the kubelet's --node-labels"
+      reason: Forbidden
+    - expression: |-
+        oldObject == null || ['bootstrap.mooring.dev/joined', 'bootstrap.mooring.dev/site'].all(k,
+          variables.labels[?k] == variables.oldLabels[?k])
+      message: a kubelet sets the bootstrap.mooring.dev/ labels when it registers, and may not change them
+      reason: Forbidden
+    - expression: |-
+        !('mooring.dev/selector-keys' in variables.oldAnnotations) ||
+        variables.oldAnnotations['mooring.dev/selector-keys'].split(',').all(k, variables.labels[?k] == variables.oldLabels[?k])
+      message: "a kubelet may not change a label that a Site selects on: change it with kubectl label node"
+      reason: Forbidden
     - expression: |-
         [variables.annotations, variables.oldAnnotations].all(side, side.all(k,
           !k.startsWith('mooring.dev/') || k == 'mooring.dev/facts' ||
           variables.annotations[?k] == variables.oldAnnotations[?k]))
       message: a kubelet may change no mooring.dev/ annotation but mooring.dev/facts
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mooring-joined
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [nodes], scope: Cluster}
+  matchConditions:
+    - name: kubelet
+      expression: "has(request.userInfo.groups) && 'system:nodes' in request.userInfo.groups"
+    - name: unlabelled
+      expression: "!('bootstrap.mooring.dev/joined' in object.metadata.?labels.orValue({}))"
+  validations:
+    # No Role has the second verb. An authorizer that allows it allows everything, and so says nothing of this kubelet.
+    - expression: |-
+        !authorizer.group('mooring.dev').resource('joins').namespace('mooring-system').check('use').allowed() ||
+        authorizer.group('mooring.dev').resource('joins').namespace('mooring-system').check('anything').allowed()
+      messageExpression: >-
+        'a machine joined from outside under this name, so it must register with the label bootstrap.mooring.dev/joined=true.
+        If that machine is gone: kubectl -n mooring-system delete rolebinding mooring-joined-' + object.metadata.name
+      reason: Forbidden
+---
+# Some clusters have kube-controller-manager approve whatever any bootstrap token asks for.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mooring-approval
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [certificates.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [certificatesigningrequests/approval]}
+  matchConditions:
+    - name: join-token
+      expression: object.spec.?groups.orValue([]).exists(g, g in ['system:bootstrappers:mooring', 'system:bootstrappers:mooring:join'])
+  validations:
+    - expression: "!object.?status.?conditions.orValue([]).exists(c, c.type == 'Approved' && c.?reason.orValue('') == 'AutoApproved')"
+      message: the request of a Mooring join token is approved by Mooring's coordinator, or with kubectl certificate approve
       reason: Forbidden
 ---
 # No policy can refuse the deletion of a policy, so the coordinator keeps a copy of this one that is in no manifest.
@@ -1456,6 +1568,28 @@ metadata:
     app.kubernetes.io/part-of: mooring
 spec:
   policyName: mooring-agent
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mooring-approval
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  policyName: mooring-approval
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mooring-joined
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  policyName: mooring-joined
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

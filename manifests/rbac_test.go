@@ -30,7 +30,9 @@ func TestRBAC(t *testing.T) {
 		"update deployments.apps mooring-system", "patch namespaces",
 		"update services default", "update endpointslices.discovery.k8s.io default",
 		"update leases.coordination.k8s.io kube-system kube-scheduler", "update leases.coordination.k8s.io mooring-system other",
-		"create rolebindings.rbac.authorization.k8s.io mooring-system",
+		"create rolebindings.rbac.authorization.k8s.io kube-system", "create clusterrolebindings.rbac.authorization.k8s.io",
+		"bind roles.rbac.authorization.k8s.io mooring-system other", "bind clusterroles.rbac.authorization.k8s.io mooring-system admin",
+		"approve signers.certificates.k8s.io any kubernetes.io/kube-apiserver-client", "delete secrets kube-system",
 		"delete validatingadmissionpolicybindings.admissionregistration.k8s.io", "create validatingadmissionpolicies.admissionregistration.k8s.io",
 		"patch validatingadmissionpolicies.admissionregistration.k8s.io any mooring-agent",
 	}
@@ -41,6 +43,7 @@ func TestRBAC(t *testing.T) {
 				"patch nodes/status", "list pods", "create pods mooring-system", "create events default", "list sites.mooring.dev",
 				"get configmaps mooring-system mooring-config", "update configmaps mooring-system mooring-state",
 				"update leases.coordination.k8s.io mooring-system mooring-coordinator", "create daemonsets.apps mooring-system",
+				"create rolebindings.rbac.authorization.k8s.io mooring-system", "update certificatesigningrequests.certificates.k8s.io/approval",
 			},
 		},
 		api.CoordinatorName: {
@@ -49,7 +52,7 @@ func TestRBAC(t *testing.T) {
 				"update leases.coordination.k8s.io mooring-system mooring-coordinator", "create events default",
 				"watch configmaps kube-system kube-proxy", "watch configmaps kube-public cluster-info", "watch configmaps cilium cilium-config",
 			},
-			mayNot: []string{"create configmaps kube-system", "create daemonsets.apps default", "list services", "create events kube-system", "create leases.coordination.k8s.io kube-system"},
+			mayNot: []string{"create configmaps kube-system", "create daemonsets.apps default", "watch services", "create events kube-system", "create leases.coordination.k8s.io kube-system"},
 		},
 		api.KubeProxyName: {
 			may:    []string{"watch services", "watch endpointslices.discovery.k8s.io", "get nodes"},

@@ -157,6 +157,7 @@ func newExplainReport(c *simulate.Cluster, n *simulate.Node) *explainReport {
 		api.LabelSite:      "the Site that wins the node",
 		api.LabelCloud:     "from the Node's providerID, or from earlier facts",
 		api.LabelKubeProxy: "selects the node for the Site's DaemonSet",
+		api.LabelOutside:   "keeps the coordinator off the node, and the node out of other Sites",
 	}
 	if n.Facts != nil && n.Facts.Cloud != nil {
 		why[api.LabelCloud] = "from the facts"

@@ -32,6 +32,7 @@ func TestFleet(t *testing.T) {
 
 	t.Run("reports", func(t *testing.T) { testReports(c.in(t)) })
 	t.Run("hostile", func(t *testing.T) { testHostileNode(c.in(t)) })
+	t.Run("trust", func(t *testing.T) { testTrust(c.in(t)) })
 	t.Run("permissions", func(t *testing.T) { testPermissions(c.in(t)) })
 	t.Run("completion", func(t *testing.T) { testCompletion(c.in(t)) })
 	t.Run("mistakes", func(t *testing.T) { testMistakes(c.in(t)) })
@@ -97,6 +98,33 @@ func testReports(c cluster) {
 	} {
 		c.golden(name, c.run(strings.Fields(args)...))
 	}
+}
+
+// testTrust has a machine that joined the factory claim to be in the shop, and then finds no inside node for the coordinator.
+func testTrust(c cluster) {
+	c.addNode("claimer", "where=shop,"+api.LabelJoined+"=true,"+api.LabelJoinedSite+"=factory", factsOf(api.CauseReachable, theirsLive))
+	c.addPod(api.AgentName, "claimer")
+	c.settle()
+	const approval = "label node claimer --overwrite " + api.LabelOutside + "=shop"
+	c.expect(c.run("status", "--site=factory"), 1, "MoveHeld on claimer", "kubectl "+approval)
+	c.expect(c.run("explain", "claimer"), 1, "only by what it says of itself", "kubectl "+approval)
+	c.kubectl(strings.Fields(approval)...)
+	c.settle()
+	c.expect(c.run("explain", "claimer"), 0, "shop")
+
+	const remedy = "kubectl label node NAME " + api.LabelRunCoordinator + "=true"
+	c.addPod(api.CoordinatorName, "claimer")
+	c.expect(c.run("explain", "claimer"), 1, "A coordinator runs on this outside node", remedy)
+	c.kubectl("label", "node", "claimer", api.LabelRunCoordinator+"=true")
+	c.expect(c.run("explain", "claimer"), 0)
+	c.kubectl("delete", "node", "claimer")
+
+	c.apply(`{apiVersion: v1, kind: Pod, metadata: {name: waiting, namespace: mooring-system, labels: {app.kubernetes.io/name: mooring-coordinator}}, spec: {containers: [{name: c, image: i}]}}`)
+	c.kubectl("label", "node", "cloud-1", api.LabelOutside+"=")
+	c.expect(c.run("status"), 1, "waits for a node", remedy)
+	c.kubectl("label", "node", "cloud-1", api.LabelOutside+"-")
+	c.kubectl("delete", "pods", "--namespace="+api.DefaultNamespace, "--force", "waiting", api.CoordinatorName+"-claimer", api.AgentName+"-claimer")
+	c.settle()
 }
 
 func testHostileNode(c cluster) {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -60,6 +61,8 @@ const (
 	problemTwoProxies    problemKind = "TwoProxies"
 	problemProviderProxy problemKind = "ProviderProxyFailing"
 	problemHeld          problemKind = "Held"
+	problemMoveHeld      problemKind = "MoveHeld"
+	problemCoordinator   problemKind = "CoordinatorOutside"
 	problemGated         problemKind = "Gated"
 	problemAddressLost   problemKind = "AddressLost"
 )
@@ -84,6 +87,13 @@ func (t nodeProblem) title() string {
 	}
 	return cmp.Or(string(t.Cause), string(t.Kind))
 }
+
+var coordinatorAdvice = advice{
+	"Add a node that is in no Site, or choose nodes that you trust: kubectl label node NAME " + api.LabelRunCoordinator + "=true",
+	docsURL + "docs/install.md#where-the-coordinator-runs",
+}
+
+func isMoveHeld(w api.LabelWarning) bool { return w.Reason == api.WarningMoveHeld }
 
 // nodeProblems returns what is wrong with a node, the worst first.
 func nodeProblems(n *simulate.Node) []nodeProblem {
@@ -125,6 +135,13 @@ func nodeProblems(n *simulate.Node) []nodeProblem {
 	}
 	if reason == api.ReasonHeld {
 		add(nodeProblem{Kind: problemHeld, Reason: reason, Message: "Only the brake keeps its proxy.", advice: reasonAdvice(reason)})
+	}
+	if i := slices.IndexFunc(n.Warnings, isMoveHeld); i >= 0 {
+		cause, remedy, _ := strings.Cut(n.Warnings[i].Message, ". ")
+		problems = append(problems, nodeProblem{Kind: problemMoveHeld, Message: sentence(cause), advice: advice{remedy, docsURL + "docs/security.md#a-node-does-not-choose-its-site"}})
+	}
+	if n.RunsCoordinator && !n.MayRunCoordinator {
+		add(nodeProblem{Kind: problemCoordinator, Message: "A coordinator runs on this outside node, so root there holds the cluster.", advice: coordinatorAdvice})
 	}
 	if n.Gated && len(problems) == 0 {
 		add(nodeProblem{Kind: problemGated, Message: "The taint " + api.TaintServicesNotReady + " keeps workloads off it.",

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
 	"github.com/mooring-dev/mooring/internal/simulate"
@@ -79,6 +80,8 @@ type statusReport struct {
 	// selected are the nodes that the report covers, and working counts those whose checks pass.
 	selected []simulate.Node
 	working  int
+	// noInsideNode is set if a coordinator waits to be scheduled, and every node is an outside one.
+	noInsideNode bool
 }
 
 // nodeReasons are the reasons of a Site's Ready condition that only sum up the problems of its nodes.
@@ -180,6 +183,7 @@ func (s *session) statusOf(ctx context.Context, whole *simulate.Cluster, sites s
 		RollingOut: []string{}, Sites: []siteSummary{}, Nodes: []nodeSummary{}, Pending: []string{}, LabelWarnings: []string{},
 		Services: serviceProblems(ctx, client, c), Notes: notesOn(c.Nodes, whole.Nodes), selected: c.Nodes,
 	}
+	r.noInsideNode = whole.CoordinatorUnscheduled && !slices.ContainsFunc(whole.Nodes, func(n simulate.Node) bool { return n.Linux && n.MayRunCoordinator })
 	r.Leader, err = findLeader(ctx, client, s.namespace)
 	r.addError(err)
 	for _, site := range c.Sites {
@@ -201,7 +205,7 @@ func (s *session) statusOf(ctx context.Context, whole *simulate.Cluster, sites s
 		if n.Changes() {
 			r.Pending = append(r.Pending, n.Name)
 		}
-		if len(n.Warnings) > 0 {
+		if slices.ContainsFunc(n.Warnings, func(w api.LabelWarning) bool { return !isMoveHeld(w) }) {
 			r.LabelWarnings = append(r.LabelWarnings, n.Name)
 		}
 	}
@@ -219,6 +223,7 @@ func (r *statusReport) findings(sitesAreNamed bool) []string {
 		}
 	}
 	add(r.Leader.State == leaderNone || r.Leader.State == leaderNoLease, "no coordinator leads")
+	add(r.noInsideNode, "no node may run the coordinator")
 	add(r.Config.Error != "", "the config is refused")
 	var troubled, rolledBack, updating int
 	for _, site := range r.Sites {
@@ -254,6 +259,11 @@ func (r *statusReport) text(p *screen.Printer) {
 	}
 	for _, warning := range r.Config.Warnings {
 		p.Linef("         %s", screen.Warning(warning))
+	}
+	if r.noInsideNode {
+		p.Linef("")
+		p.Linef("%s", screen.Bad("A coordinator waits for a node, because every node is an outside one."))
+		coordinatorAdvice.print(p, "  ")
 	}
 	r.printSites(p)
 	r.printNodes(p)

@@ -69,7 +69,7 @@ func TestBrakeIDAndApproval(t *testing.T) {
 		w.settle()
 		w.wait(time.Hour)
 		w.expect("n0", "a", api.ReasonHeld, true)
-		expectLabels(t, w.nodes["n0"], "mooring.dev/kube-proxy=managed,mooring.dev/site=a,role/a=,where=a")
+		expectLabels(t, w.nodes["n0"], "mooring.dev/kube-proxy=managed,mooring.dev/site=a,mooring.dev/outside=a,role/a=,where=a")
 		return site.Status.Brake.ID
 	}
 
@@ -91,7 +91,7 @@ func TestBrakeIDAndApproval(t *testing.T) {
 	site.Annotations[api.AnnotationApprove] = second
 	w.settle()
 	w.expect("n0", "", "", false)
-	expectLabels(t, w.nodes["n0"], "where=a")
+	expectLabels(t, w.nodes["n0"], "where=a,mooring.dev/outside=a")
 	w.expectCondition(site, v1alpha1.ConditionBrakeEngaged, "")
 
 	// The approval is still there when the same mistake is made again.

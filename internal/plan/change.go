@@ -17,14 +17,16 @@ const (
 	labelPrefix      = "label "
 	annotationPrefix = "annotation "
 
-	fieldSite      field = labelPrefix + api.LabelSite
-	fieldManaged   field = labelPrefix + api.LabelKubeProxy
-	fieldReason    field = annotationPrefix + api.AnnotationReason
-	fieldOwnership field = annotationPrefix + api.AnnotationOwnedLabels
-	fieldWarnings  field = annotationPrefix + api.AnnotationLabelWarnings
-	fieldTaint     field = "taint " + api.TaintServicesNotReady
-	fieldCondition field = "condition " + api.ConditionClusterIPReachable
-	fieldGate      field = "readiness gate " + api.ReadinessGateSynced
+	fieldSite         field = labelPrefix + api.LabelSite
+	fieldManaged      field = labelPrefix + api.LabelKubeProxy
+	fieldReason       field = annotationPrefix + api.AnnotationReason
+	fieldOwnership    field = annotationPrefix + api.AnnotationOwnedLabels
+	fieldWarnings     field = annotationPrefix + api.AnnotationLabelWarnings
+	fieldClaims       field = annotationPrefix + api.AnnotationClaims
+	fieldSelectorKeys field = annotationPrefix + api.AnnotationSelectorKeys
+	fieldTaint        field = "taint " + api.TaintServicesNotReady
+	fieldCondition    field = "condition " + api.ConditionClusterIPReachable
+	fieldGate         field = "readiness gate " + api.ReadinessGateSynced
 )
 
 func (f field) labelKey() (string, bool) { return strings.CutPrefix(string(f), labelPrefix) }
@@ -70,6 +72,10 @@ func (c change) isStoredIn(node *Node) bool {
 		return node.Owned == want
 	case fieldWarnings:
 		return node.Warnings == want
+	case fieldClaims:
+		return node.Claims == want
+	case fieldSelectorKeys:
+		return node.SelectorKeys == want
 	case fieldTaint:
 		return !node.Gated()
 	case fieldCondition:

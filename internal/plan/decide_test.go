@@ -156,7 +156,7 @@ func TestUnknownInputRemovesNothing(t *testing.T) {
 			lose(n)
 			w.settle()
 			w.wait(time.Hour)
-			expectLabels(t, n, "mooring.dev/cloud=huawei,mooring.dev/kube-proxy=managed,mooring.dev/site=a,role/huawei=,role/r7=,rack=r7")
+			expectLabels(t, n, "mooring.dev/cloud=huawei,mooring.dev/kube-proxy=managed,mooring.dev/site=a,mooring.dev/outside=a,role/huawei=,role/r7=,rack=r7")
 		})
 	}
 }

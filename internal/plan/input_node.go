@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -17,12 +18,15 @@ type Node struct {
 	Name            string
 	UID             types.UID
 	ResourceVersion string
+	Created         time.Time
 
 	Labels      Labels
 	Taints      []corev1.Taint
 	InternalIPs []netip.Addr
-	OS, Arch    string
-	BootID      string
+	// OtherAddresses are the other IPs and host names in its status, but for its own name.
+	OtherAddresses []string
+	OS, Arch       string
+	BootID         string
 	// IDProvider is the cloud that spec.providerID names, if any.
 	IDProvider facts.Provider
 	// Offline is set once the node controller has stopped hearing from the kubelet.
@@ -35,10 +39,12 @@ type Node struct {
 	ownFacts ownFacts
 
 	// These fields are the stored annotations.
-	Reason   api.Reason
-	Override api.Override
-	Owned    string
-	Warnings string
+	Reason       api.Reason
+	Override     api.Override
+	Owned        string
+	Warnings     string
+	Claims       string
+	SelectorKeys string
 
 	// Reachability is the condition ClusterIPReachable, or zero.
 	Reachability Reachability
@@ -54,16 +60,18 @@ type ownFacts struct {
 // NodeFrom keeps what the plan needs. It does not hold on to the Node.
 func NodeFrom(n *corev1.Node) *Node {
 	node := &Node{
-		Name: n.Name, UID: n.UID, ResourceVersion: n.ResourceVersion,
-		Labels:   labelsFrom(n.Labels),
-		Taints:   n.Spec.Taints,
-		OS:       intern(cmp.Or(n.Labels[corev1.LabelOSStable], n.Status.NodeInfo.OperatingSystem)),
-		Arch:     intern(cmp.Or(n.Labels[corev1.LabelArchStable], n.Status.NodeInfo.Architecture)),
-		BootID:   n.Status.NodeInfo.BootID,
-		Reason:   intern(api.Reason(n.Annotations[api.AnnotationReason])),
-		Override: api.Override(n.Annotations[api.AnnotationOverride]),
-		Owned:    intern(n.Annotations[api.AnnotationOwnedLabels]),
-		Warnings: n.Annotations[api.AnnotationLabelWarnings],
+		Name: n.Name, UID: n.UID, ResourceVersion: n.ResourceVersion, Created: n.CreationTimestamp.Time,
+		Labels:       labelsFrom(n.Labels),
+		Taints:       n.Spec.Taints,
+		OS:           intern(cmp.Or(n.Labels[corev1.LabelOSStable], n.Status.NodeInfo.OperatingSystem)),
+		Arch:         intern(cmp.Or(n.Labels[corev1.LabelArchStable], n.Status.NodeInfo.Architecture)),
+		BootID:       n.Status.NodeInfo.BootID,
+		Reason:       intern(api.Reason(n.Annotations[api.AnnotationReason])),
+		Override:     api.Override(n.Annotations[api.AnnotationOverride]),
+		Owned:        intern(n.Annotations[api.AnnotationOwnedLabels]),
+		Warnings:     n.Annotations[api.AnnotationLabelWarnings],
+		Claims:       n.Annotations[api.AnnotationClaims],
+		SelectorKeys: intern(n.Annotations[api.AnnotationSelectorKeys]),
 	}
 	node.IDProvider, _ = facts.ProviderFromID(n.Spec.ProviderID)
 	if document, found := n.Annotations[api.AnnotationFacts]; found {
@@ -72,6 +80,8 @@ func NodeFrom(n *corev1.Node) *Node {
 	for _, address := range n.Status.Addresses {
 		if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == corev1.NodeInternalIP {
 			node.InternalIPs = append(node.InternalIPs, ip.Unmap())
+		} else if address.Address != n.Name {
+			node.OtherAddresses = append(node.OtherAddresses, canonicalHost(address.Address))
 		}
 	}
 	for _, c := range n.Status.Conditions {
@@ -87,6 +97,12 @@ func NodeFrom(n *corev1.Node) *Node {
 
 // Managed reports whether the node is labelled for the managed proxy.
 func (n *Node) Managed() bool { return n.Labels.Get(api.LabelKubeProxy) == api.KubeProxyManaged }
+
+// Joined reports whether the node is labelled as a machine that joined from outside.
+func (n *Node) Joined() bool {
+	_, joined := n.Labels.Lookup(api.LabelJoined)
+	return joined
+}
 
 func (n *Node) readFacts(document string) {
 	f, err := facts.Parse(document)

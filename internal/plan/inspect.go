@@ -51,7 +51,7 @@ func (snap *Snapshot) Marks(node *Node) Marks {
 	maps.DeleteFunc(d.roles, func(key, _ string) bool { return snap.roles.isProtected(strings.TrimPrefix(key, api.RolePrefix)) })
 	marks := Marks{Condition: node.Reachability.Status != ""}
 	for _, key := range slices.Sorted(maps.Keys(d.labels)) {
-		if d.roles[key] != "" || d.synced[key] != "" || key == api.LabelSite || key == api.LabelCloud || key == api.LabelKubeProxy {
+		if d.roles[key] != "" || d.synced[key] != "" || key == api.LabelSite || key == api.LabelCloud || key == api.LabelKubeProxy || key == api.LabelOutside {
 			marks.Labels = append(marks.Labels, key)
 		}
 	}
@@ -59,6 +59,8 @@ func (snap *Snapshot) Marks(node *Node) Marks {
 		api.AnnotationFacts:         node.facts != nil || node.FactsError != nil,
 		api.AnnotationReason:        node.Reason != "",
 		api.AnnotationLabelWarnings: node.Warnings != "",
+		api.AnnotationClaims:        node.Claims != "",
+		api.AnnotationSelectorKeys:  node.SelectorKeys != "",
 		api.AnnotationOwnedLabels:   node.Owned != "" && !d.readOnly,
 	} {
 		if present {
@@ -89,6 +91,7 @@ func (n *Node) Patched(p Patch) *Node {
 	}
 	next.Reason = api.Reason(annotation(api.AnnotationReason, string(n.Reason)))
 	next.Owned, next.Warnings = annotation(api.AnnotationOwnedLabels, n.Owned), annotation(api.AnnotationLabelWarnings, n.Warnings)
+	next.Claims, next.SelectorKeys = annotation(api.AnnotationClaims, n.Claims), annotation(api.AnnotationSelectorKeys, n.SelectorKeys)
 	if p.LiftGate {
 		next.Taints = slices.DeleteFunc(slices.Clone(n.Taints), isGate)
 	}

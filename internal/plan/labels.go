@@ -28,6 +28,8 @@ type draft struct {
 	warnings []api.LabelWarning
 	// badRoles are the roles that were asked for and could not be given.
 	badRoles []string
+	// claims and selectorKeys are the annotations of an outside node.
+	claims, selectorKeys string
 }
 
 // newDraft starts from the stored labels. unrecorded are keys of ours that the ownership record may lack.
@@ -78,7 +80,7 @@ type visible struct {
 }
 
 func (v visible) Lookup(key string) (string, bool) {
-	if key == api.LabelKubeProxy || key == api.LabelSite && !v.withSite || v.d.roles[key] != "" {
+	if key == api.LabelKubeProxy || key == api.LabelOutside || key == api.LabelSite && !v.withSite || v.d.roles[key] != "" {
 		return "", false
 	}
 	return v.d.labels.Lookup(key)

@@ -25,7 +25,12 @@ var (
 	histories = flag.Uint64("histories", 30, "how many histories the model test runs")
 )
 
-const stepsPerHistory = 25
+const (
+	stepsPerHistory = 25
+
+	// vault is a Site that the operator never gives a node.
+	vault, vaultSpec, vaultAddress = "vault", `{nodeCIDRs: [172.16.0.0/24], priority: 9}`, "172.16.0.5"
+)
 
 // model takes a fleet through a random history. After every tick, its referee checks the promises.
 type model struct {
@@ -61,12 +66,16 @@ func newModel(t *testing.T, seed uint64) *model {
 	m := &model{Rand: rand.New(rand.NewPCG(seed, 0)), shown: map[string]approval{}}
 	m.fleet, _ = newFleet(t, pick(m, 1, 4, 10, 10))
 	m.site("b", where("b"))
+	m.site(vault, vaultSpec)
 	for i := range m.IntN(3) {
 		m.join(fmt.Sprint("m", i), "b").onLAN = true
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.nodes)) {
 		m.nodes[name].Labels[corev1.LabelArchStable] = pick(m, "amd64", "arm64")
 		m.nodes[name].Labels[foreignRole] = ""
+		if labels := m.nodes[name].Labels; m.IntN(2) == 0 {
+			labels[api.LabelJoined], labels[api.LabelJoinedSite] = "true", labels["where"]
+		}
 	}
 	m.configure(siteRoles)
 	m.run(time.Minute)
@@ -91,7 +100,7 @@ func (m *model) step() {
 	pick(m,
 		m.editProxy, m.editProxy, m.editProxy, m.editSelector, m.deleteSite, m.editConfig, m.editProviderDaemonSet, m.deleteOurDaemonSet,
 		m.relabel, m.relabel, m.toggleLinks, m.toggleLinks, m.toggleForeignProxy, m.toggleRefusal, m.toggleWebhook, m.toggleNodeWebhook,
-		m.useBrake, m.useBrake, m.useBrake, m.retry, m.restart, m.restart, m.loseInput, m.rest,
+		m.useBrake, m.useBrake, m.useBrake, m.retry, m.restart, m.restart, m.loseInput, m.rest, m.claimAnotherSite,
 	)()
 }
 
@@ -160,6 +169,13 @@ func (m *model) relabel() {
 			m.lookAtBrakes()
 		}
 	}
+}
+
+// claimAnotherSite has a node say that it is on the network of a Site that outranks all others. The referee sees that it never gets in.
+func (m *model) claimAnotherSite() {
+	name, ips := m.anyNode(), pick(m, []string{vaultAddress}, []string{"10.20.0.5", vaultAddress}, []string{"10.20.0.6"})
+	m.note("%s says that it is at %v", name, ips)
+	readdress(m.nodes[name], ips...)
 }
 
 func (m *model) toggleLinks() {
@@ -329,9 +345,11 @@ func (m *model) repair() {
 	m.site("c", where("c"))
 	for name, node := range m.nodes {
 		m.restoreLink(name)
+		readdress(node, "10.20.0.5")
 		if site := m.findSite(node.Labels["where"]); site == nil || site.DeletionTimestamp != nil {
 			node.Labels["where"] = "c"
 		}
+		node.Labels[api.LabelOutside] = node.Labels["where"] // the approval of any move that is held
 	}
 	m.run(6 * time.Minute)
 	for _, site := range m.Sites {

@@ -11,6 +11,8 @@ type NodeInput struct {
 	Node *Node
 	// Previous is the version that someone else has just replaced with Node, or nil. It shows what they undid.
 	Previous *Node
+	// Join is the record of the node's join, or nil.
+	Join *Join
 	// Pods are the node's proxies and its agent.
 	Pods   []*Pod
 	Timers Timers
@@ -82,7 +84,8 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	base := newDraft(node, b.owned)
 	base.setCloud()
 	snap.sync.apply(base)
-	matched := snap.match(node, visible{d: base})
+	member := snap.membershipOf(node, base, in.Join)
+	matched := member.matched
 	s := &situation{snapshot: snap, node: node, pods: in.Pods, now: in.Now}
 	winner := ""
 	if len(matched) > 0 {
@@ -107,6 +110,7 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 		d = base.inSite(place.site, snap.roles) // a node that stays in a Site keeps that Site's roles
 	}
 	d.set(api.LabelKubeProxy, when(place.managed, api.KubeProxyManaged))
+	snap.markOutside(d, member, wanted.site, node.Joined() || in.Join != nil)
 
 	switch {
 	case snap.paused(node.Labels.Get(api.LabelSite)) || snap.paused(winner):

@@ -54,6 +54,7 @@ func (p *NodePlan) planWrites(in NodeInput, b *setbacks, d *draft, wanted, place
 		event := Event{Reason: string(api.CauseReachable), Message: "ClusterIPs work: lifting the taint " + api.TaintServicesNotReady}
 		changes = append(changes, change{field: fieldTaint, events: []Event{event}})
 	}
+	changes = slices.Concat(changes, differ(fieldSelectorKeys, node.SelectorKeys, d.selectorKeys), differ(fieldClaims, node.Claims, d.claims))
 	// If the patch is split, this order keeps each of our labels on record for as long as it is on the Node.
 	changes = slices.Concat(changes, removals, differ(fieldOwnership, node.Owned, d.ownership()), additions, p.healthChanges(node))
 

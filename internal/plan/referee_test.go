@@ -160,6 +160,9 @@ func (r *referee) checkNode(name string) {
 			r.t.Fatalf("promise 3: %s lost the label %s", name, key)
 		}
 	}
+	if node.Labels[api.LabelSite] == vault || node.Labels[api.LabelOutside] == "" {
+		r.t.Fatalf("promise 7: %s has entered a Site on its own word, or is no longer marked as outside: %v", name, node.Labels)
+	}
 	stored := api.Reason(node.Annotations[api.AnnotationReason])
 	if node.Labels[api.LabelSite] != "" && p.Blocked == "" && !r.reasonsMayLag && (stored != p.Summary.Reason || stored.Remedy() == "") {
 		r.t.Fatalf("promise 6: %s has the reason %q, and its plan %q", name, stored, p.Summary.Reason)

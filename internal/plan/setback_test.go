@@ -54,7 +54,7 @@ func TestARefusedSiteLabelNeverStartsAnotherSitesProxy(t *testing.T) {
 	w, _ := served(t, 1)
 	w.site("b", where("b"))
 	w.refuseChangesTo("n", api.LabelSite)
-	w.node("n", set{"where": "b", api.LabelSite: "a"})
+	w.node("n", set{"where": "b", api.LabelSite: "a", api.LabelOutside: "b"})
 	w.tick(time.Minute)
 	w.expect("n", "a", api.ReasonLabelsBlocked, false)
 }

@@ -9,6 +9,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -69,6 +70,8 @@ type Snapshot struct {
 	kubeconfigs map[state.APIServer]string
 	roles       roleRules
 	sync        syncRules
+	// selectorKeys is the value of api.AnnotationSelectorKeys.
+	selectorKeys string
 }
 
 // site is a Site, with its settings worked out.
@@ -94,12 +97,13 @@ type problem struct {
 // Resolve works out all that does not depend on any one Node.
 func Resolve(c Cluster) *Snapshot {
 	snap := &Snapshot{
-		Cluster:     c,
-		sites:       make(map[string]*site, len(c.Sites)),
-		ours:        map[string]*DaemonSet{},
-		kubeconfigs: map[state.APIServer]string{},
-		roles:       compileRoles(c.Config),
-		sync:        compileSync(c.Config),
+		Cluster:      c,
+		sites:        make(map[string]*site, len(c.Sites)),
+		ours:         map[string]*DaemonSet{},
+		kubeconfigs:  map[state.APIServer]string{},
+		roles:        compileRoles(c.Config),
+		sync:         compileSync(c.Config),
+		selectorKeys: selectorKeysOf(c.Sites),
 	}
 	snap.DaemonSets = slices.SortedFunc(slices.Values(c.DaemonSets), func(a, b *DaemonSet) int {
 		return cmp.Compare(a.String(), b.String())
@@ -181,23 +185,23 @@ func (snap *Snapshot) daemonSetRefused(site string) *problem {
 	return nil
 }
 
-// match returns the Sites that match a node, the winner first.
-func (snap *Snapshot) match(node *Node, seen labels.Labels) []*site {
+// match returns the Sites that match a node with these labels and addresses, the winner first.
+func (snap *Snapshot) match(node *Node, seen labels.Labels, ips []netip.Addr) []*site {
 	var matched []*site
 	for _, s := range snap.ranked {
-		if s.DeletionTimestamp == nil && s.matches(node, seen) {
+		if s.DeletionTimestamp == nil && s.matches(node, seen, ips) {
 			matched = append(matched, s)
 		}
 	}
 	return matched
 }
 
-func (s *site) matches(node *Node, seen labels.Labels) bool {
-	if s.matcher == nil || len(s.Spec.NodeCIDRs) > 0 && len(node.InternalIPs) == 0 {
+func (s *site) matches(node *Node, seen labels.Labels, ips []netip.Addr) bool {
+	if s.matcher == nil || len(s.Spec.NodeCIDRs) > 0 && len(ips) == 0 {
 		// The Site is invalid or the node has no address yet, so the node stays where it is.
 		return node.Labels.Get(api.LabelSite) == s.Name
 	}
-	return s.matcher.Matches(seen, node.InternalIPs)
+	return s.matcher.Matches(seen, ips)
 }
 
 func (snap *Snapshot) paused(site string) bool {

@@ -22,12 +22,14 @@ type observations struct {
 	agents            map[string]AgentPod
 	agentTemplate     *corev1.PodSpec
 	coordinatorImages []string
+	// replicas counts the coordinator's pods by node, and under "" those that have none yet.
+	replicas map[string]int
 }
 
 type nodeTimes struct{ created, ready, reachable time.Time }
 
 func newObservations(namespace string) *observations {
-	return &observations{namespace: namespace, nodes: map[string]nodeTimes{}, agents: map[string]AgentPod{}}
+	return &observations{namespace: namespace, nodes: map[string]nodeTimes{}, agents: map[string]AgentPod{}, replicas: map[string]int{}}
 }
 
 func (o *observations) node(object runtime.Object) {
@@ -60,6 +62,9 @@ func (o *observations) ownPod(object runtime.Object) {
 	if pod.Labels[api.LabelAppName] == api.CoordinatorName && !slices.Contains(o.coordinatorImages, container.Image) {
 		o.coordinatorImages = append(o.coordinatorImages, container.Image)
 	}
+	if r := plan.ReplicaFrom(pod); r != nil && !r.Deleting {
+		o.replicas[r.Node]++
+	}
 	if p := plan.PodFrom(pod, o.namespace); p != nil && p.Kind == plan.PodAgent && (o.agents[p.Node].Name == "" || !p.Deleting) {
 		agent := AgentPod{Name: pod.Name, Container: container.Name, Image: container.Image}
 		for _, c := range pod.Status.Conditions {
@@ -75,6 +80,7 @@ func (o *observations) ownPod(object runtime.Object) {
 func (o *observations) addTo(n *Node, node *plan.Node) {
 	times := o.nodes[n.Name]
 	n.Agent, n.Created, n.InternalIPs = o.agents[n.Name], times.created, node.InternalIPs
+	n.RunsCoordinator, n.MayRunCoordinator = o.replicas[n.Name] > 0, node.MayRunCoordinator()
 	if n.Offline {
 		n.OfflineSince = times.ready
 	}

@@ -38,6 +38,8 @@ type Cluster struct {
 	// CoordinatorVersion is that of the last leader, and is empty if it has published none.
 	ServerVersion, CoordinatorVersion string
 	CoordinatorImages                 []string
+	// CoordinatorUnscheduled is set if one of the coordinator's pods has no node.
+	CoordinatorUnscheduled bool
 	// APIServiceIPs are the ClusterIPs of default/kubernetes.
 	APIServiceIPs []netip.Addr
 
@@ -132,6 +134,8 @@ type Node struct {
 	Labels         labels.Set
 	Linux, Offline bool
 	Gated          bool
+	// MayRunCoordinator is false on an outside node, unless the operator has labelled it.
+	RunsCoordinator, MayRunCoordinator bool
 	// AgentRuns is also false if the pods could not be listed.
 	AgentRuns bool
 	// Agent is zero if the node has no agent's pod.

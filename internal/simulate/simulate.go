@@ -130,7 +130,7 @@ func (s *simulation) readPods(ctx context.Context) []*plan.Pod {
 	if s.podsUnread = s.failed[informers[0]]; s.podsUnread {
 		s.observed.agentTemplate = nil // so no node is said to lack its agent
 	}
-	s.result.CoordinatorImages = s.observed.coordinatorImages
+	s.result.CoordinatorImages, s.result.CoordinatorUnscheduled = s.observed.coordinatorImages, s.observed.replicas[""] > 0
 	var pods []*plan.Pod
 	for _, list := range lists {
 		pods = append(pods, list()...)

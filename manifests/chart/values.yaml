@@ -68,7 +68,9 @@ coordinator:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 512Mi}
   nodeSelector: {}
-  # Replaces the default affinity, which prefers nodes on which ClusterIPs already work.
+  # Replaces the default affinity, which prefers nodes on which ClusterIPs already work. Whatever
+  # this says, the coordinator stays off outside nodes that lack the label
+  # node-restriction.kubernetes.io/mooring-coordinator=true.
   affinity: {}
   tolerations:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
@@ -80,10 +82,10 @@ coordinator:
   extraEnv: []
 
 admissionPolicies:
-  # One policy lets each agent change only its own annotation on its own Node. Another
-  # stops kubelets from changing Mooring's labels and annotations. Without them, the
-  # agent's token on any one node can change every Node. A third refuses to delete
-  # the namespace, the CRD and the proxies' RBAC while a node depends on a proxy.
+  # The policies limit what an agent and a kubelet may write to a Node, and keep the cluster
+  # from approving a join token's requests by itself. Without them, the agent's token on any
+  # one node can change every Node, and a kubelet can draw the coordinator to its node. One
+  # more refuses to delete the namespace, the CRD and the proxies' RBAC while a node depends on a proxy.
   enabled: true
 
 networkPolicies:

@@ -2,6 +2,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,11 +24,11 @@ import (
 )
 
 const (
-	// Group is the group of the tokens, and the subject of the RBAC for joining.
-	Group = "system:bootstrappers:mooring"
+	// blanketBinding had any request of a token approved, for any node's name. Clusters may still hold one.
+	blanketBinding = "mooring-bootstrap-approve"
 
 	readNodesRole = "mooring-bootstrap-read-nodes"
-	csrRoles      = "system:certificates.k8s.io:certificatesigningrequests:"
+	rotationRole  = "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient"
 
 	// acceptTimeout is how long a new token is retried. The API server learns of it through a watch, so it may reject it at first.
 	acceptTimeout = 5 * time.Second
@@ -48,26 +49,39 @@ func NewToken() (Token, error) {
 	return Token(token), err
 }
 
-// SecretName returns the name of the token's Secret in kube-system.
-func (t Token) SecretName() string {
+// ID returns the token's public half.
+func (t Token) ID() string {
 	id, _, _ := strings.Cut(string(t), ".")
-	return bootstraputil.BootstrapTokenSecretName(id)
+	return id
+}
+
+// SecretName returns the name of the token's Secret in kube-system.
+func (t Token) SecretName() string { return bootstraputil.BootstrapTokenSecretName(t.ID()) }
+
+// Terms say what a token is good for.
+type Terms struct {
+	// Site is the one Site that the token's machines enter. Namespace is Mooring's own, and may be empty for the default.
+	Site, Namespace string
+	// OneMachine makes the token good for one machine, and ends it with the join.
+	OneMachine bool
+	Expires    time.Time
 }
 
 // Grant stores the token, verifies at one of the addresses that the cluster accepts it, and applies the RBAC.
 // If any of that fails, the token is deleted.
-func (t Token) Grant(ctx context.Context, client kubernetes.Interface, site string, expires time.Time, addresses ...*rest.Config) error {
+func (t Token) Grant(ctx context.Context, client kubernetes.Interface, terms Terms, addresses ...*rest.Config) error {
 	id, secret, _ := strings.Cut(string(t), ".")
-	_, err := client.CoreV1().Secrets(metav1.NamespaceSystem).Create(ctx, &corev1.Secret{
+	groups := api.TokenTerms{Site: terms.Site, OneMachine: terms.OneMachine}.Groups()
+	stored, err := client.CoreV1().Secrets(metav1.NamespaceSystem).Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: t.SecretName(), Labels: ownLabels()},
 		Type:       bootstrapapi.SecretTypeBootstrapToken,
 		StringData: map[string]string{
 			bootstrapapi.BootstrapTokenIDKey:               id,
 			bootstrapapi.BootstrapTokenSecretKey:           secret,
-			bootstrapapi.BootstrapTokenExpirationKey:       expires.UTC().Format(time.RFC3339),
+			bootstrapapi.BootstrapTokenExpirationKey:       terms.Expires.UTC().Format(time.RFC3339),
 			bootstrapapi.BootstrapTokenUsageAuthentication: "true",
-			bootstrapapi.BootstrapTokenExtraGroupsKey:      Group,
-			bootstrapapi.BootstrapTokenDescriptionKey:      "Made by kubectl mooring bootstrap for Site " + site,
+			bootstrapapi.BootstrapTokenExtraGroupsKey:      strings.Join(groups, ","),
+			bootstrapapi.BootstrapTokenDescriptionKey:      "Made by kubectl mooring bootstrap for Site " + terms.Site,
 		},
 	}, metav1.CreateOptions{})
 	if err != nil {
@@ -75,6 +89,9 @@ func (t Token) Grant(ctx context.Context, client kubernetes.Interface, site stri
 	}
 	if err = t.verify(ctx, bootstrapapi.BootstrapUserPrefix+id, addresses); err == nil {
 		err = applyRBAC(ctx, client)
+	}
+	if err == nil && terms.OneMachine {
+		err = t.allowDeletion(ctx, client, stored, cmp.Or(terms.Namespace, api.DefaultNamespace))
 	}
 	if err != nil {
 		return errors.Join(err, t.Revoke(ctx, client))
@@ -130,8 +147,38 @@ func (t Token) whoAmI(ctx context.Context, address *rest.Config) (string, error)
 	return review.Status.UserInfo.Username, nil
 }
 
-// applyRBAC never binds system:node, which would give every token the rights of all kubelets.
+// allowDeletion lets the machine and the coordinator delete the token's Secret. The right goes with the Secret, which owns it.
+func (t Token) allowDeletion(ctx context.Context, client kubernetes.Interface, secret *corev1.Secret, namespace string) error {
+	meta := metav1.ObjectMeta{
+		Name: "mooring-token-" + t.ID(), Labels: ownLabels(),
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Secret", Name: secret.Name, UID: secret.UID}},
+	}
+	_, err := client.RbacV1().Roles(secret.Namespace).Create(ctx, &rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
+		{APIGroups: []string{""}, Resources: []string{"secrets"}, ResourceNames: []string{secret.Name}, Verbs: []string{"delete"}},
+	}}, metav1.CreateOptions{})
+	if err == nil {
+		_, err = client.RbacV1().RoleBindings(secret.Namespace).Create(ctx, &rbacv1.RoleBinding{
+			ObjectMeta: meta,
+			RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: meta.Name},
+			Subjects: []rbacv1.Subject{
+				{Kind: rbacv1.UserKind, Name: bootstrapapi.BootstrapUserPrefix + t.ID()},
+				{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: api.CoordinatorName},
+			},
+		}, metav1.CreateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("letting the token be deleted after the join: %w", err)
+	}
+	return nil
+}
+
+// applyRBAC lets a token ask for a certificate, but not have it approved. It never binds system:node,
+// which would give every token the rights of all kubelets.
 func applyRBAC(ctx context.Context, client kubernetes.Interface) error {
+	err := client.RbacV1().ClusterRoleBindings().Delete(ctx, blanketBinding, metav1.DeleteOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("deleting the ClusterRoleBinding %s, which lets a token become any node: %w", blanketBinding, err)
+	}
 	options := metav1.ApplyOptions{FieldManager: api.ManagedByBootstrap, Force: true}
 	// The script's preflight gets the Node to see whether its name is taken, as kubeadm does.
 	role := rbacapply.ClusterRole(readNodesRole).WithLabels(ownLabels()).
@@ -140,10 +187,9 @@ func applyRBAC(ctx context.Context, client kubernetes.Interface) error {
 		return fmt.Errorf("applying the RBAC for joining: %w", err)
 	}
 	for _, b := range []struct{ name, role, group string }{
-		{readNodesRole, readNodesRole, Group},
-		{"mooring-bootstrap-request", "system:node-bootstrapper", Group},
-		{"mooring-bootstrap-approve", csrRoles + "nodeclient", Group},
-		{api.RotationBinding, csrRoles + "selfnodeclient", "system:nodes"},
+		{readNodesRole, readNodesRole, api.GroupJoin},
+		{"mooring-bootstrap-request", "system:node-bootstrapper", api.GroupJoin},
+		{api.RotationBinding, rotationRole, "system:nodes"},
 	} {
 		binding := rbacapply.ClusterRoleBinding(b.name).WithLabels(ownLabels()).
 			WithRoleRef(rbacapply.RoleRef().WithAPIGroup(rbacv1.GroupName).WithKind("ClusterRole").WithName(b.role)).

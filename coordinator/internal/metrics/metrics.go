@@ -35,6 +35,9 @@ const (
 	DaemonSet  Resource = "daemonset"
 	Pod        Resource = "pod"
 	State      Resource = "state"
+	Approval   Resource = "approval"
+	Join       Resource = "join"
+	Token      Resource = "token"
 )
 
 // Outcome is how a write ended.
@@ -87,7 +90,7 @@ func New(cluster Cluster) *Metrics {
 		roles: map[string]bool{},
 	}
 	// The counters start at 0, because Prometheus sees no increase in a series that first appears at 1.
-	for _, resource := range []Resource{Node, NodeStatus, Site, DaemonSet, Pod, State} {
+	for _, resource := range []Resource{Node, NodeStatus, Site, DaemonSet, Pod, State, Approval, Join, Token} {
 		for _, outcome := range []Outcome{Success, Conflict, Failure} {
 			m.writes.WithLabelValues(string(resource), string(outcome))
 		}

@@ -4,6 +4,7 @@
 package tracker
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -30,6 +31,7 @@ type Tracker struct {
 	listener Listener
 
 	nodes      map[string]*entry
+	joins      map[string]*plan.Join  // by node
 	pods       map[string][]*plan.Pod // by node
 	pullChecks map[string][]*plan.Pod // by Site
 	sites      map[string]map[*entry]struct{}
@@ -48,7 +50,7 @@ type entry struct {
 func New(clock clock.PassiveClock) *Tracker {
 	return &Tracker{
 		clock: clock,
-		nodes: map[string]*entry{}, pods: map[string][]*plan.Pod{},
+		nodes: map[string]*entry{}, joins: map[string]*plan.Join{}, pods: map[string][]*plan.Pod{},
 		pullChecks: map[string][]*plan.Pod{}, sites: map[string]map[*entry]struct{}{},
 	}
 }
@@ -129,6 +131,26 @@ func (t *Tracker) SetNode(old, node *plan.Node) {
 	if t.planning() {
 		t.listener.NodePlanned(node, new(t.plan(e, previous)))
 	}
+}
+
+// SetJoin records a change to the record of a node's join. Either value may be nil.
+func (t *Tracker) SetJoin(old, join *plan.Join) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	name := cmp.Or(join, old).Node
+	if t.joins[name] = join; join == nil {
+		delete(t.joins, name)
+	}
+	if e := t.nodes[name]; e != nil {
+		t.update(e)
+	}
+}
+
+// Join returns the record that a node of this name is planned with, or nil.
+func (t *Tracker) Join(name string) *plan.Join {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.joins[name]
 }
 
 // SetPod records a change. Either value may be nil; old must be the same pointer that was passed earlier.
@@ -212,7 +234,7 @@ func (t *Tracker) update(e *entry) {
 }
 
 func (t *Tracker) plan(e *entry, previous *plan.Node) plan.NodePlan {
-	input := plan.NodeInput{Node: e.node, Previous: previous, Pods: t.pods[e.node.Name], Timers: e.timers, Permission: e.permission, Now: t.clock.Now()}
+	input := plan.NodeInput{Node: e.node, Previous: previous, Join: t.joins[e.node.Name], Pods: t.pods[e.node.Name], Timers: e.timers, Permission: e.permission, Now: t.clock.Now()}
 	p := t.snapshot.PlanNode(input)
 	if e.permission != 0 && (p.Summary.Disruption != e.summary.Disruption || p.Summary.DecidingSite() != e.summary.DecidingSite()) {
 		e.permission, input.Permission = 0, 0 // the permission was for a different disruption

@@ -67,13 +67,72 @@ spec:
           variables.labels[?k] == variables.oldLabels[?k])
       message: "the labels mooring.dev/site, mooring.dev/cloud and mooring.dev/kube-proxy are the coordinator's: take them out of the kubelet's --node-labels"
       reason: Forbidden
+    - expression: variables.labels[?'mooring.dev/outside'] == variables.oldLabels[?'mooring.dev/outside']
+      message: "the label mooring.dev/outside is the coordinator's: take it out of the kubelet's --node-labels"
+      reason: Forbidden
+    - expression: |-
+        oldObject == null || ['bootstrap.mooring.dev/joined', 'bootstrap.mooring.dev/site'].all(k,
+          variables.labels[?k] == variables.oldLabels[?k])
+      message: a kubelet sets the bootstrap.mooring.dev/ labels when it registers, and may not change them
+      reason: Forbidden
+    - expression: |-
+        !('mooring.dev/selector-keys' in variables.oldAnnotations) ||
+        variables.oldAnnotations['mooring.dev/selector-keys'].split(',').all(k, variables.labels[?k] == variables.oldLabels[?k])
+      message: "a kubelet may not change a label that a Site selects on: change it with kubectl label node"
+      reason: Forbidden
     - expression: |-
         [variables.annotations, variables.oldAnnotations].all(side, side.all(k,
           !k.startsWith('mooring.dev/') || k == 'mooring.dev/facts' ||
           variables.annotations[?k] == variables.oldAnnotations[?k]))
       message: a kubelet may change no mooring.dev/ annotation but mooring.dev/facts
       reason: Forbidden
-{{- range $policy, $name := dict "mooring-agent" "mooring-agent" "mooring-kubelet" "mooring" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mooring-joined
+  labels:
+    {{- include "mooring.labels" "mooring" | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [nodes], scope: Cluster}
+  matchConditions:
+    - name: kubelet
+      expression: "has(request.userInfo.groups) && 'system:nodes' in request.userInfo.groups"
+    - name: unlabelled
+      expression: "!('bootstrap.mooring.dev/joined' in object.metadata.?labels.orValue({}))"
+  validations:
+    # No Role has the second verb. An authorizer that allows it allows everything, and so says nothing of this kubelet.
+    - expression: |-
+        !authorizer.group('mooring.dev').resource('joins').namespace('{{ .Values.namespace.name }}').check('use').allowed() ||
+        authorizer.group('mooring.dev').resource('joins').namespace('{{ .Values.namespace.name }}').check('anything').allowed()
+      messageExpression: >-
+        'a machine joined from outside under this name, so it must register with the label bootstrap.mooring.dev/joined=true.
+        If that machine is gone: kubectl -n {{ .Values.namespace.name }} delete rolebinding mooring-joined-' + object.metadata.name
+      reason: Forbidden
+---
+# Some clusters have kube-controller-manager approve whatever any bootstrap token asks for.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mooring-approval
+  labels:
+    {{- include "mooring.labels" "mooring" | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [certificates.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [certificatesigningrequests/approval]}
+  matchConditions:
+    - name: join-token
+      expression: object.spec.?groups.orValue([]).exists(g, g in ['system:bootstrappers:mooring', 'system:bootstrappers:mooring:join'])
+  validations:
+    - expression: "!object.?status.?conditions.orValue([]).exists(c, c.type == 'Approved' && c.?reason.orValue('') == 'AutoApproved')"
+      message: the request of a Mooring join token is approved by Mooring's coordinator, or with kubectl certificate approve
+      reason: Forbidden
+{{- range $policy, $name := dict "mooring-agent" "mooring-agent" "mooring-kubelet" "mooring" "mooring-joined" "mooring" "mooring-approval" "mooring" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

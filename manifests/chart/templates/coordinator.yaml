@@ -55,34 +55,19 @@ spec:
       tolerations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- $affinity := deepCopy ($coordinator.affinity | default (include "mooring.preferInside" . | fromYaml)) }}
+      {{- $nodeAffinity := $affinity.nodeAffinity | default dict }}
+      {{- /* Terms are alternatives, so each of the user's is combined with each of ours. */}}
+      {{- $terms := list }}
+      {{- range $theirs := ($nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list dict) }}
+      {{- range $ours := (include "mooring.requireInside" . | fromYaml).terms }}
+      {{- $terms = append $terms (set (deepCopy $theirs) "matchExpressions" (concat ($theirs.matchExpressions | default list) $ours)) }}
+      {{- end }}
+      {{- end }}
+      {{- $nodeAffinity = set $nodeAffinity "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+      # Root on the coordinator's node holds the cluster, so it runs on no outside node that you have not labelled for it.
       affinity:
-        {{- with $coordinator.affinity }}
-        {{- toYaml . | nindent 8 }}
-        {{- else }}
-        nodeAffinity:
-          # At the first install no node has a site label, and an outside node cannot reach
-          # the API server's ClusterIP. So the labels of provider and control-plane nodes weigh the most.
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: kubernetes.azure.com/cluster, operator: Exists}
-                  - {key: kubernetes.azure.com/cluster, operator: NotIn, values: [""]}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: eks.amazonaws.com/compute-type, operator: In, values: [fargate, auto]}
-            {{- range list "kubernetes.azure.com/managedby" "eks.amazonaws.com/nodegroup" "cloud.google.com/gke-nodepool" "node-role.kubernetes.io/control-plane" }}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: {{ . }}, operator: Exists}
-            {{- end }}
-            - weight: 10
-              preference:
-                matchExpressions:
-                  - {key: mooring.dev/site, operator: DoesNotExist}
-        {{- end }}
+        {{- set $affinity "nodeAffinity" $nodeAffinity | toYaml | nindent 8 }}
       topologySpreadConstraints:
         # With a skew of 1, spreading would outscore the affinity and put a replica on an outside node.
         - maxSkew: 3

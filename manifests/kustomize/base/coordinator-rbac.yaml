@@ -27,6 +27,13 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cilium-config], verbs: [list, watch]}
   - {apiGroups: [cilium.io], resources: [ciliumnodeconfigs], verbs: [list]}
+  # The coordinator approves the certificates of joining machines, and of outside kubelets.
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [get, list, watch]}
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [update]}
+  - {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving], verbs: [approve]}
+  # A kubelet's serving certificate may have no Service's address.
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list]}
   # A second install waits for as long as the first has one of these.
   - {apiGroups: [apps], resources: [deployments], resourceNames: [mooring-coordinator], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get]}
@@ -67,6 +74,21 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get, update]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # The record of a join is a binding of the Role below.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [get, list, watch, create, update]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles], resourceNames: [mooring-joined], verbs: [bind]}
+---
+# This Role opens nothing, because the API has no such resource. The policy mooring-joined asks which kubelets have it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mooring-joined
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+rules:
+  - {apiGroups: [mooring.dev], resources: [joins], verbs: [use]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

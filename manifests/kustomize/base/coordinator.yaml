@@ -52,40 +52,69 @@ spec:
           operator: Exists
         - key: CriticalAddonsOnly
           operator: Exists
+      # Root on the coordinator's node holds the cluster, so it runs on no outside node that you have not labelled for it.
       affinity:
         nodeAffinity:
-          # At the first install no node has a site label, and an outside node cannot reach
-          # the API server's ClusterIP. So the labels of provider and control-plane nodes weigh the most.
           preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: kubernetes.azure.com/cluster, operator: Exists}
-                  - {key: kubernetes.azure.com/cluster, operator: NotIn, values: [""]}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: eks.amazonaws.com/compute-type, operator: In, values: [fargate, auto]}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: kubernetes.azure.com/managedby, operator: Exists}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: eks.amazonaws.com/nodegroup, operator: Exists}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: cloud.google.com/gke-nodepool, operator: Exists}
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-            - weight: 10
-              preference:
-                matchExpressions:
-                  - {key: mooring.dev/site, operator: DoesNotExist}
+          - preference:
+              matchExpressions:
+              - key: kubernetes.azure.com/cluster
+                operator: Exists
+              - key: kubernetes.azure.com/cluster
+                operator: NotIn
+                values:
+                - ""
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: In
+                values:
+                - fargate
+                - auto
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: kubernetes.azure.com/managedby
+                operator: Exists
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: eks.amazonaws.com/nodegroup
+                operator: Exists
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: cloud.google.com/gke-nodepool
+                operator: Exists
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+            weight: 100
+          - preference:
+              matchExpressions:
+              - key: mooring.dev/site
+                operator: DoesNotExist
+            weight: 10
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: bootstrap.mooring.dev/joined
+                operator: DoesNotExist
+              - key: mooring.dev/outside
+                operator: DoesNotExist
+            - matchExpressions:
+              - key: bootstrap.mooring.dev/joined
+                operator: DoesNotExist
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+            - matchExpressions:
+              - key: node-restriction.kubernetes.io/mooring-coordinator
+                operator: In
+                values:
+                - "true"
       topologySpreadConstraints:
         # With a skew of 1, spreading would outscore the affinity and put a replica on an outside node.
         - maxSkew: 3

@@ -14,5 +14,3 @@ configMapGenerator:
     files: [config.yaml]
     # The coordinator watches this one name, and applies changes without a restart.
     options: {disableNameSuffixHash: true}
-patches:
-  - path: outside-sites.yaml

@@ -1,0 +1,37 @@
+{{/* The nodes that may run the coordinator: those that match any of these lists. No kubelet can make its Node match one. */}}
+{{- define "mooring.requireInside" -}}
+terms:
+  - - {key: bootstrap.mooring.dev/joined, operator: DoesNotExist}
+    - {key: mooring.dev/outside, operator: DoesNotExist}
+  - - {key: bootstrap.mooring.dev/joined, operator: DoesNotExist}
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  - - {key: node-restriction.kubernetes.io/mooring-coordinator, operator: In, values: ["true"]}
+{{- end }}
+
+{{/*
+The coordinator's default affinity. At the first install no node has a site label, and an outside node cannot
+reach the API server's ClusterIP. So the labels of provider and control-plane nodes weigh the most.
+*/}}
+{{- define "mooring.preferInside" -}}
+nodeAffinity:
+  preferredDuringSchedulingIgnoredDuringExecution:
+    - weight: 100
+      preference:
+        matchExpressions:
+          - {key: kubernetes.azure.com/cluster, operator: Exists}
+          - {key: kubernetes.azure.com/cluster, operator: NotIn, values: [""]}
+    - weight: 100
+      preference:
+        matchExpressions:
+          - {key: eks.amazonaws.com/compute-type, operator: In, values: [fargate, auto]}
+    {{- range list "kubernetes.azure.com/managedby" "eks.amazonaws.com/nodegroup" "cloud.google.com/gke-nodepool" "node-role.kubernetes.io/control-plane" }}
+    - weight: 100
+      preference:
+        matchExpressions:
+          - {key: {{ . }}, operator: Exists}
+    {{- end }}
+    - weight: 10
+      preference:
+        matchExpressions:
+          - {key: mooring.dev/site, operator: DoesNotExist}
+{{- end }}
