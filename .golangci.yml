@@ -33,6 +33,13 @@ linters:
           deny:
             - pkg: github.com/mooring-dev/mooring/coordinator
               desc: the plugin reaches the plan through internal/cluster and internal/plan
+        machine:
+          files: ["${base-path}/node/**", "${base-path}/api/join/**", "!$test"]
+          deny:
+            - pkg: k8s.io/client-go/kubernetes
+              desc: mooring-node travels inside every script, so it makes its few requests with node/internal/kube
+            - pkg: k8s.io/client-go/rest
+              desc: mooring-node travels inside every script, so it makes its few requests with node/internal/kube
         plan:
           files: ["${base-path}/internal/plan/**", "!$test"]
           deny:
@@ -43,9 +50,11 @@ linters:
             - pkg: github.com/mooring-dev/mooring/bootstrap
               desc: the plan serves both the coordinator and the plugin, and knows neither
         shipped-code:
-          files: ["$all", "!$test", "!${base-path}/test/**"]
+          files: ["$all", "!$test", "!${base-path}/test/**", "!${base-path}/node/internal/nodetest/**"]
           deny:
             - pkg: github.com/mooring-dev/mooring/test/
+              desc: test support must not be linked into a shipped program
+            - pkg: github.com/mooring-dev/mooring/node/internal/nodetest
               desc: test support must not be linked into a shipped program
     govet:
       enable: [nilness, unusedwrite]

@@ -1,0 +1,88 @@
+//go:build linux
+
+// Package progress tells the operator what a run is doing, and retries each step until the run's deadline.
+package progress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/mooring-dev/mooring/internal/cli/screen"
+)
+
+const (
+	retryInterval  = time.Second
+	reportInterval = 15 * time.Second
+)
+
+// Run is one run of a command. Its Printer escapes what the cluster or the machine supplied.
+type Run struct {
+	*screen.Printer
+	// Current is the step under way.
+	Current string
+
+	timeout  time.Duration
+	deadline time.Time
+}
+
+// New starts a run that gives up once it has waited for timeout in all.
+func New(printer *screen.Printer, timeout time.Duration) *Run {
+	return &Run{Printer: printer, timeout: timeout, deadline: time.Now().Add(timeout)}
+}
+
+// Within returns a run that prints to the same place, with a deadline of its own that is no longer than this run's was.
+func (r *Run) Within(timeout time.Duration) *Run { return New(r.Printer, min(timeout, r.timeout)) }
+
+// Step announces a step.
+func (r *Run) Step(name string) {
+	r.Current = name
+	r.Linef("==> %s", name)
+}
+
+// Extend moves the deadline by time that was spent working rather than waiting, such as a long download.
+func (r *Run) Extend(by time.Duration) { r.deadline = r.deadline.Add(by) }
+
+// permanent is an error that trying again would not change.
+type permanent struct{ error }
+
+func (p permanent) Unwrap() error { return p.error }
+
+// Permanent marks an error, unless it is nil, so that Retry returns it at once.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return permanent{err}
+}
+
+// Retry calls try until it succeeds, fails permanently, or the deadline has passed. The deadline does not interrupt a call.
+func (r *Run) Retry(ctx context.Context, try func() error) error {
+	// The first failure is reported early, so that someone who watches need not wait to learn of a mistake.
+	nextReport := time.Now().Add(3 * retryInterval)
+	for {
+		err := try()
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err == nil, errors.As(err, &permanent{}):
+			return err
+		case !time.Now().Before(r.deadline):
+			return fmt.Errorf("gave up after %.0f seconds: %w", r.timeout.Seconds(), err)
+		case time.Now().After(nextReport):
+			nextReport = time.Now().Add(reportInterval)
+			r.Linef("    not yet: %s", screen.Lines(err.Error()))
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(retryInterval):
+		}
+	}
+}
+
+// Await is a step that only retries.
+func (r *Run) Await(ctx context.Context, what string, try func() error) error {
+	r.Step("Waiting for " + what)
+	return r.Retry(ctx, try)
+}
