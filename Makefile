@@ -60,8 +60,17 @@ lab-ready:
 	@go build -o bin/lab ./test/lab/cmd/lab
 
 .PHONY: build
-build: ## Build the programs into bin/
-	go build -o bin/ ./cmd/...
+build: node-programs ## Build the programs into bin/
+	go build -o bin/ ./cmd/agent ./cmd/coordinator ./cmd/kubectl-mooring ./cmd/probe
+
+# The plugin embeds mooring-node for both architectures, and carries it to a machine inside the script.
+.PHONY: node-programs
+node-programs:
+	@for arch in amd64 arm64; do \
+		program=bin/mooring-node-linux-$$arch packed=bootstrap/programs/$$arch.gz; \
+		GOOS=linux GOARCH=$$arch go build -ldflags=-s -o $$program ./cmd/mooring-node; \
+		gzip -dc $$packed 2>/dev/null | cmp -s - $$program || gzip -nc $$program >$$packed; \
+	done
 
 # The race detector needs a C compiler. End-to-end tests mostly wait, so more of them run at once than there are cores.
 RACE ?= $(if $(shell command -v cc),-race)

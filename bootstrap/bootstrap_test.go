@@ -3,15 +3,18 @@ package bootstrap_test
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"strings"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/mooring-dev/mooring/api/join"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/bootstrap"
 	"github.com/mooring-dev/mooring/test/apiserver"
@@ -20,6 +23,9 @@ import (
 
 const objects = `
 {apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: factory}, spec: {nodeSelector: {matchLabels: {where: factory}}}}
+---
+# The CRD accepts this quantity, and Go does not.
+{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: broken}, spec: {nodeCIDRs: [10.9.0.0/16], kubeProxy: {resources: {requests: {cpu: "1e1.5"}}}}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: aks-cluster-metadata, namespace: kube-public}}
 ---
@@ -44,6 +50,24 @@ data: {Corefile: ".:53 {\n  kubernetes corp.example in-addr.arpa {\n  }\n}"}
 {apiVersion: v1, kind: Service, metadata: {name: kube-dns, namespace: kube-system}, spec: {clusterIP: 10.96.0.53, ports: [{port: 53}]}}
 `
 
+var programs = fstest.MapFS{"amd64.gz": {Data: []byte("program")}}
+
+func settingsIn(t *testing.T, script string) join.Settings {
+	t.Helper()
+	_, rest, _ := strings.Cut(script, "settings='")
+	document, _, _ := strings.Cut(rest, "'\n")
+	settings, err := join.Parse([]byte(document))
+	expect.Must(t, err)
+	return settings
+}
+
+func incompressible() (text string) {
+	for range 1000 {
+		text += rand.Text()
+	}
+	return text
+}
+
 func tokens(t *testing.T, server *apiserver.Server) map[string]map[string][]byte {
 	t.Helper()
 	secrets, err := server.Client.CoreV1().Secrets("kube-system").List(t.Context(), metav1.ListOptions{})
@@ -63,7 +87,7 @@ func TestGenerate(t *testing.T) {
 	// Whenever a token is tried, the machine's address is this server too.
 	generate := func(t *testing.T, options bootstrap.Options) bootstrap.Result {
 		t.Helper()
-		options.Site = "factory"
+		options.Site, options.Programs = "factory", programs
 		if !options.NoToken {
 			options.APIServer = server.URL
 		}
@@ -74,17 +98,16 @@ func TestGenerate(t *testing.T) {
 
 	t.Run("without a token it finds all it needs, and writes nothing", func(t *testing.T) {
 		mark := server.Mark()
-		script := generate(t, bootstrap.Options{NoToken: true}).Output
-		for _, want := range []string{
-			"API_URL='https://api.invalid:6443'", "API_TLS_NAME='certified.invalid'",
-			strings.TrimSpace(string(server.CA)), "- 10.96.0.53", "clusterDomain: corp.example",
-			"SERVICE_RANGES=('" + apiserver.ServiceCIDR + "'", "KUBELET_VERSION='" + server.Version + "'", "TOKEN=''",
-		} {
-			if !strings.Contains(script, want) {
-				t.Errorf("the script lacks %q", want)
-			}
+		s := settingsIn(t, generate(t, bootstrap.Options{NoToken: true}).Output)
+		found := fmt.Sprintln(s.APIServer().URL, s.APIServer().TLSServerName, s.ClusterDNS(), s.ClusterDomain(), s.Cluster.ServiceRanges[0], s.KubeletVersion)
+		if want := fmt.Sprintln("https://api.invalid:6443 certified.invalid [10.96.0.53] corp.example", apiserver.ServiceCIDR, server.Version); found != want {
+			t.Errorf("got %s, want %s", found, want)
 		}
-		args := generate(t, bootstrap.Options{Format: bootstrap.FormatKubeletArgs, Gate: true, Labels: []string{"a=b"}, Taints: []string{"gpu=true:NoExecute"}}).Output
+		// What was not given must not be sent as a flag, or it would replace what a joined machine remembers.
+		if changes := s.Flags.Changes(join.Flags{}); len(changes) > 0 || s.Cluster.CA != string(server.CA) || s.Token != (join.Token{}) {
+			t.Errorf("got %s", s.Encode())
+		}
+		args := generate(t, bootstrap.Options{Format: bootstrap.FormatKubeletArgs, Labels: []string{"a=b"}, Taints: []string{"gpu=true:NoExecute"}}).Output
 		const want = "--node-labels=a=b,kubernetes.azure.com/managed=false,where=factory " +
 			"--register-with-taints=gpu=true:NoExecute,mooring.dev/services-not-ready:NoSchedule\n"
 		if args != want {
@@ -97,9 +120,18 @@ func TestGenerate(t *testing.T) {
 		}
 	})
 
+	t.Run("before the install, it says how to approve the join", func(t *testing.T) {
+		result := generate(t, bootstrap.Options{})
+		id, _, _ := strings.Cut(settingsIn(t, result.Output).Token.Value, ".")
+		if notes := strings.Join(result.Notes, "\n"); !strings.Contains(notes, "kubectl certificate approve mooring-"+id) || !result.Secret {
+			t.Errorf("it says: %s", notes)
+		}
+		expect.Must(t, server.Client.CoreV1().Secrets("kube-system").Delete(ctx, "bootstrap-token-"+id, metav1.DeleteOptions{}))
+	})
+
 	t.Run("a token from the machine leaves none behind", func(t *testing.T) {
 		result := generate(t, bootstrap.Options{TokenCommand: "cat /token"})
-		if left := tokens(t, server); len(left) > 0 || result.Secret || !strings.Contains(result.Output, "TOKEN=''") {
+		if left := tokens(t, server); len(left) > 0 || result.Secret || settingsIn(t, result.Output).Token != (join.Token{Command: "cat /token"}) {
 			t.Errorf("%d tokens are left, and Secret is %t", len(left), result.Secret)
 		}
 	})
@@ -158,9 +190,20 @@ func TestGenerate(t *testing.T) {
 			"--kubelet-version":                 {KubeletVersion: "v1.99.0"},
 			"--mirror":                          {Mirror: "mirror.example"},
 			"--pause-image":                     {PauseImage: `a"b`},
+			"--forget":                          {Forget: []string{"lable"}},
+			"--mirror: http://m.example/dl.k8s": {Mirror: "http://user:secret@m.example"},
+			"--image-archive: http://m.example": {ImageArchives: []string{"http://m.example/app.tar"}},
+			"--checksums: no line names the":    {Checksums: []byte{}},
+			"pass --mirror":                     {Format: bootstrap.FormatCloudInit},
+			"AWS allows 16384":                  {Format: bootstrap.FormatCloudInit, Mirror: "/m", ProviderID: incompressible()},
+			"the Site broken cannot be read":    {Site: "broken"},
+			"make build":                        {Programs: fstest.MapFS{}},
 			"--skip":                            {Skip: []string{"swp"}},
 		} {
 			options.Site, options.APIServer = cmp.Or(options.Site, "factory"), cmp.Or(options.APIServer, server.URL)
+			if options.Programs == nil {
+				options.Programs = programs
+			}
 			if _, err := bootstrap.Generate(ctx, server.Config, options); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)
 			}
@@ -175,7 +218,7 @@ func TestClusterThatTakesNoTokens(t *testing.T) {
 	t.Parallel()
 	server := apiserver.New(t, apiserver.Options{Flags: []string{"--enable-bootstrap-token-auth=false"}})
 	site := v1alpha1.Site{ObjectMeta: metav1.ObjectMeta{Name: "factory"}, Spec: v1alpha1.SiteSpec{NodeCIDRs: []v1alpha1.CIDR{"10.20.0.0/16"}}}
-	_, err := bootstrap.Generate(t.Context(), server.Config, bootstrap.Options{Site: "factory", PendingSites: []v1alpha1.Site{site}, APIServer: server.URL})
+	_, err := bootstrap.Generate(t.Context(), server.Config, bootstrap.Options{Site: "factory", PendingSites: []v1alpha1.Site{site}, APIServer: server.URL, Programs: programs})
 	if err == nil || !strings.Contains(err.Error(), "does not accept bootstrap tokens") || !strings.Contains(err.Error(), "--format kubelet-args") {
 		t.Errorf("got %v", err)
 	}

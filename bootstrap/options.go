@@ -3,6 +3,7 @@ package bootstrap
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"net/url"
 	"regexp"
@@ -12,11 +13,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/join"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/bootstrap/internal/identity"
-	"github.com/mooring-dev/mooring/bootstrap/internal/script"
 )
 
 // Format is what [Generate] returns.
@@ -24,15 +24,20 @@ type Format string
 
 // The formats.
 const (
-	// FormatScript is a Bash script, and the default.
+	// FormatScript is a Bash script that carries mooring-node, and the default.
 	FormatScript Format = "script"
-	// FormatCloudInit is user data that runs that script.
+	// FormatCloudInit is user data that downloads mooring-node and runs it.
 	FormatCloudInit Format = "cloud-init"
 	// FormatKubeletArgs is only the kubelet's flags for labels and taints. It writes nothing to the cluster.
 	FormatKubeletArgs Format = "kubelet-args"
 	// FormatToken is only a new token, for scripts that get theirs at boot.
 	FormatToken Format = "token"
+	// FormatPrograms is a tar archive of mooring-node, to unpack in a mirror. It needs no cluster.
+	FormatPrograms Format = "programs"
 )
+
+// Formats lists the formats.
+var Formats = []Format{FormatScript, FormatCloudInit, FormatKubeletArgs, FormatToken, FormatPrograms}
 
 // DefaultTTL is how long a token lasts unless [Options.TTL] says otherwise.
 const DefaultTTL = time.Hour
@@ -71,8 +76,9 @@ type Options struct {
 	Labels     []string
 	HostLabels []string
 	Taints     []string
-	// Gate adds a taint that keeps workloads off the node until its ClusterIPs work.
-	Gate          bool
+	// Gate adds a taint that keeps workloads off the node until its Services work. Nil means true, or on a
+	// machine that has joined, what it joined with.
+	Gate          *bool
 	NodeName      string
 	NodeIPs       []string
 	NodeInterface string
@@ -81,7 +87,7 @@ type Options struct {
 	// Mirror is a URL, or a folder on the machine, that holds the downloads under their upstream host and path.
 	Mirror string
 	// Checksums is what sha256sum prints in the mirror's root. It overrides the pinned checksums.
-	Checksums      string
+	Checksums      []byte
 	RegistryMirror string
 	PauseImage     string
 	// ImageArchives are URLs, or paths on the machine.
@@ -89,15 +95,20 @@ type Options struct {
 
 	// Skip names preflight checks to leave out.
 	Skip []string
+	// Forget names flags whose values a joined machine should no longer remember.
+	Forget []string
+
+	// Programs holds mooring-node, as ARCH.gz. Nil means the copies that are embedded.
+	Programs fs.FS
 }
 
 // settings validates the options as far as possible without a cluster, and reports all errors at once.
-func (o Options) settings() (script.Settings, error) {
-	s := script.Settings{
-		Site: o.Site, ClusterDomain: strings.TrimSuffix(o.ClusterDomain, "."), TokenFile: o.TokenFile, TokenCommand: o.TokenCommand,
+func (o Options) settings() (join.Settings, error) {
+	s := join.Flags{
+		ClusterDomain: strings.TrimSuffix(o.ClusterDomain, "."), Gate: o.Gate,
 		NodeName: o.NodeName, NodeInterface: o.NodeInterface, ProviderID: o.ProviderID,
 		Mirror: strings.TrimSuffix(strings.TrimPrefix(o.Mirror, "file://"), "/"), RegistryMirror: o.RegistryMirror, PauseImage: o.PauseImage,
-		ImageArchives: o.ImageArchives, Skip: o.Skip, MadeAt: time.Now(),
+		ImageArchives: o.ImageArchives,
 	}
 	var problems []error
 	report := func(flag string, err error) {
@@ -112,8 +123,7 @@ func (o Options) settings() (script.Settings, error) {
 	}
 
 	require("site", o.Site != "", "name the Site that the machine is to join")
-	formats := []Format{FormatScript, FormatCloudInit, FormatKubeletArgs, FormatToken}
-	require("format", slices.Contains(formats, o.Format), "%q is none of %v", o.Format, formats)
+	require("format", slices.Contains(Formats, o.Format), "%q is none of %v", o.Format, Formats)
 	require("ttl", o.TTL >= minimumTTL, "a token must last at least %s", minimumTTL)
 	require("token-file", o.TokenFile == "" || o.TokenCommand == "" && !o.NoToken, "give only one of --token-file, --token-command and --no-token")
 	require("token-command", o.TokenCommand == "" || !o.NoToken, "it cannot go with --no-token")
@@ -125,11 +135,7 @@ func (o Options) settings() (script.Settings, error) {
 	report("label", err)
 	s.HostLabels, err = identity.ParseLabels(o.HostLabels)
 	report("host-label", err)
-	taints := slices.Clone(o.Taints)
-	if o.Gate {
-		taints = append(taints, api.TaintServicesNotReady+":NoSchedule")
-	}
-	s.Taints, err = identity.ParseTaints(taints)
+	s.Taints, err = identity.ParseTaints(o.Taints)
 	report("taint", err)
 
 	// The kubelet copies the name into a label, so the length limit of a label value applies.
@@ -150,16 +156,24 @@ func (o Options) settings() (script.Settings, error) {
 	require("cluster-domain", o.ClusterDomain == "" || isDNSName(s.ClusterDomain), "%q is not a DNS name", o.ClusterDomain)
 
 	const notURLOrPath = "%q is neither an http(s) URL nor an absolute path on the machine"
-	require("mirror", o.Mirror == "" || isURLOrPath(s.Mirror), notURLOrPath, o.Mirror)
+	require("mirror", o.Mirror == "" || isURLOrPath(s.Mirror), notURLOrPath, join.RedactURL(o.Mirror))
 	for _, archive := range o.ImageArchives {
-		require("image-archive", isURLOrPath(archive), notURLOrPath, archive)
+		require("image-archive", isURLOrPath(archive), notURLOrPath, join.RedactURL(archive))
 	}
 	require("registry-mirror", o.RegistryMirror == "" || isURL(o.RegistryMirror), "%q is not a URL such as https://registry.example:5000", o.RegistryMirror)
 	require("pause-image", o.PauseImage == "" || imageReference.MatchString(o.PauseImage), "%q is not the name of an image", o.PauseImage)
-	for _, id := range o.Skip {
-		require("skip", slices.Contains(script.Checks(), id), "there is no check %q; the checks are %v", id, script.Checks())
+	s.Skip, err = join.ParseChecks(o.Skip)
+	report("skip", err)
+	var forget []string
+	for _, name := range o.Forget {
+		name = strings.TrimLeft(strings.TrimSpace(name), "-")
+		require("forget", slices.Contains(join.FlagNames(), name), "%q is none of the flags that a machine remembers, %v", name, join.FlagNames())
+		forget = append(forget, name)
 	}
-	return s, errors.Join(problems...)
+	return join.Settings{
+		MadeAt: time.Now().UTC().Truncate(time.Second), Site: join.Site{Name: o.Site}, Flags: s, Forget: forget,
+		Token: join.Token{File: o.TokenFile, Command: o.TokenCommand},
+	}, errors.Join(problems...)
 }
 
 func (o Options) embedsToken() bool { return o.TokenFile == "" && o.TokenCommand == "" && !o.NoToken }
@@ -178,7 +192,9 @@ func parseAddresses(texts []string) ([]netip.Addr, error) {
 
 func isDNSName(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }
 
-func isURLOrPath(text string) bool { return strings.HasPrefix(text, "/") || isURL(text) }
+func isURLOrPath(text string) bool {
+	return strings.HasPrefix(text, "/") && !strings.ContainsRune(text, 0) || isURL(text)
+}
 
 func isURL(text string) bool {
 	u, err := url.Parse(text)

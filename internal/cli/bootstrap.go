@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"golang.org/x/term"
 
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/bootstrap"
@@ -20,19 +20,24 @@ func bootstrapCommand(s *session) *cobra.Command {
 		options   bootstrap.Options
 		siteFiles []string
 		checksums string
+		gate      bool
 	)
 	cmd := &cobra.Command{
 		Use:   "bootstrap --site NAME",
 		Short: "Print a script that joins a Linux machine to a Site",
 		Long: `Print a script that joins a Linux machine to a Site.
 
-It makes a bootstrap token that expires, and the RBAC for joining. Run the script
-as root on the machine; it has a --help of its own.`,
+It makes a bootstrap token that is good for one machine, and the RBAC for joining.
+Run the script as root on the machine; it has a --help of its own. A machine that
+has joined keeps the value of each flag that a later script does not give.`,
 		Example: `  kubectl mooring bootstrap --site factory | ssh press-1 sudo bash -s
-  kubectl mooring bootstrap --site aws --format cloud-init --gate --label nodeGroup=gpu > user-data
+  kubectl mooring bootstrap --site aws --format cloud-init --mirror https://mirror.example --label nodeGroup=gpu > user-data
   kubectl mooring bootstrap --site factory --format kubelet-args`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("gate") {
+				options.Gate = &gate
+			}
 			if options.TTL == 0 {
 				return errors.New("--ttl: a token must expire; for machines that start months from now, see --token-command")
 			}
@@ -45,12 +50,12 @@ as root on the machine; it has a --help of its own.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&options.Site, "site", "", "Site that the machine is to join")
-	flags.StringVar((*string)(&options.Format), "format", string(bootstrap.FormatScript), "script, cloud-init, kubelet-args or token")
+	flags.StringVar((*string)(&options.Format), "format", string(bootstrap.FormatScript), "script, cloud-init, kubelet-args, token or programs")
 	flags.StringArrayVarP(&siteFiles, "filename", "f", nil, "Manifest with Sites that are not applied yet")
 
 	flags.StringArrayVar(&options.Labels, "label", nil, "Label for the Node, as KEY=VALUE")
 	flags.StringArrayVar(&options.Taints, "taint", nil, "Taint for the Node, as KEY[=VALUE]:EFFECT")
-	flags.BoolVar(&options.Gate, "gate", false, "Keep workloads off the node until its ClusterIPs work")
+	flags.BoolVar(&gate, "gate", true, "Keep workloads off the node until its Services work")
 	flags.StringArrayVar(&options.HostLabels, "host-label", nil, "Line for /etc/mooring/labels.d, as KEY=VALUE")
 	flags.StringVar(&options.NodeName, "node-name", "", "Name of the Node (default: the machine's host name)")
 	flags.StringSliceVar(&options.NodeIPs, "node-ip", nil, "Address of the Node, or one of each IP family (default: the machine's address in the Site)")
@@ -73,10 +78,12 @@ as root on the machine; it has a --help of its own.`,
 	flags.StringVar(&options.PauseImage, "pause-image", "", "Image for pods' sandboxes")
 	flags.StringArrayVar(&options.ImageArchives, "image-archive", nil, "URL, or path on the machine, of an image archive to import")
 	flags.StringSliceVar(&options.Skip, "skip", nil, "Preflight checks to leave out")
+	flags.StringSliceVar(&options.Forget, "forget", nil, "Flags whose remembered values a joined machine should drop")
 
 	_ = cmd.RegisterFlagCompletionFunc("site", s.completeNames(v1alpha1.SiteResource)) // the flags exist
 	_ = cmd.RegisterFlagCompletionFunc("format", completeChoices(
-		string(bootstrap.FormatScript), string(bootstrap.FormatCloudInit), string(bootstrap.FormatKubeletArgs), string(bootstrap.FormatToken)))
+		string(bootstrap.FormatScript), string(bootstrap.FormatCloudInit), string(bootstrap.FormatKubeletArgs), string(bootstrap.FormatToken),
+		string(bootstrap.FormatPrograms)))
 	return cmd
 }
 
@@ -89,23 +96,15 @@ func (s *session) readBootstrapFiles(options *bootstrap.Options, siteFiles []str
 	if checksums == "" {
 		return nil
 	}
-	text, err := os.ReadFile(checksums)
-	if err == nil {
-		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text) // PowerShell's > writes UTF-16
-	}
-	if err == nil && len(text) == 0 {
-		err = errors.New("the file is empty")
-	}
-	if err != nil {
+	if options.Checksums, err = os.ReadFile(checksums); err != nil {
 		return fmt.Errorf("--checksums: %w", err)
 	}
-	options.Checksums = string(text)
 	return nil
 }
 
 func (s *session) bootstrap(cmd *cobra.Command, options bootstrap.Options) error {
 	config, err := s.restConfig()
-	if err != nil {
+	if err != nil && options.Format != bootstrap.FormatPrograms {
 		return err
 	}
 	options.Namespace = s.namespace
@@ -126,6 +125,17 @@ func (s *session) bootstrap(cmd *cobra.Command, options bootstrap.Options) error
 		return fmt.Errorf("writing the output: %w", err)
 	}
 	return nil
+}
+
+// printFailedScript follows any failure of the bootstrap command, a mistyped flag included. The other end of a pipe
+// would otherwise run an empty script, and report success.
+func (s *session) printFailedScript(cmd *cobra.Command) {
+	if file, ok := s.streams.Out.(*os.File); cmd.Name() != "bootstrap" || ok && term.IsTerminal(int(file.Fd())) {
+		return
+	}
+	if format := cmd.Flag("format").Value.String(); format == string(bootstrap.FormatScript) || !slices.Contains(bootstrap.Formats, bootstrap.Format(format)) {
+		_, _ = io.WriteString(s.streams.Out, bootstrap.FailedScript) // the error that caused this is reported anyway
+	}
 }
 
 // makePrivate removes the group's and others' permissions if out is a regular file, as with "> join.sh".

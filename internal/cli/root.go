@@ -58,7 +58,10 @@ func Main(ctx context.Context, argv []string, streams Streams) int {
 	root := rootCommand(s)
 	root.SetArgs(args)
 
-	err := root.ExecuteContext(ctx)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err != nil {
+		s.printFailedScript(cmd)
+	}
 	if failed := s.out.Err(); failed != nil {
 		err = fmt.Errorf("writing the output: %w", failed)
 	}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -10,6 +11,10 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/mooring-dev/mooring/test/expect"
 	"github.com/mooring-dev/mooring/test/lab"
@@ -22,7 +27,10 @@ var sharedMirror struct {
 	err error
 }
 
-var embeddedToken = regexp.MustCompile(`TOKEN='([a-z0-9.]+)'`)
+var embeddedToken = regexp.MustCompile(`"value": "([a-z0-9]{6}\.[a-z0-9]{16})"`)
+
+// installed is the program that a join leaves on the machine.
+const installed = "/opt/mooring/bin/mooring-node"
 
 // machine is a host with systemd and no Kubernetes, in a Site of its own name.
 type machine struct {
@@ -43,11 +51,15 @@ func newMachine(t *testing.T, options lab.HostOptions, site, spec string) *machi
 	return &machine{Host: l.NewHost(t, options), t: t, lab: l, mirror: sharedMirror.Mirror, site: site}
 }
 
-// generate returns what the plugin prints for this machine's Site.
+// generate returns what the plugin prints for this machine's Site, with the lab's mirror.
 func (m *machine) generate(flags ...string) string {
 	m.t.Helper()
-	script, err := m.lab.Run(m.t.Context(), m.lab.Checkout("bin/kubectl-mooring"),
-		slices.Concat([]string{"bootstrap", "--site=" + m.site}, m.mirror.Flags, flags)...)
+	return m.generateOnly(slices.Concat(m.mirror.Flags, flags)...)
+}
+
+func (m *machine) generateOnly(flags ...string) string {
+	m.t.Helper()
+	script, err := m.lab.Run(m.t.Context(), m.lab.Checkout("bin/kubectl-mooring"), append([]string{"bootstrap", "--site=" + m.site}, flags...)...)
 	expect.Must(m.t, err)
 	return script
 }
@@ -79,8 +91,8 @@ func (m *machine) pipe(script, command string, succeeds bool, says ...string) st
 	return string(output)
 }
 
-// interrupt runs a script, and kills it and its children as soon as it starts a step.
-func (m *machine) interrupt(path, step string) {
+// interrupt runs a script, and kills it and its children as soon as it starts a step. It passes each line to seen.
+func (m *machine) interrupt(path, step string, seen func(line string)) {
 	m.t.Helper()
 	ctx, kill := context.WithCancel(m.t.Context())
 	defer kill()
@@ -90,13 +102,41 @@ func (m *machine) interrupt(path, step string) {
 	expect.Must(m.t, cmd.Start())
 	var said []string
 	for lines := bufio.NewScanner(progress); lines.Scan(); {
-		if said = append(said, lines.Text()); strings.Contains(lines.Text(), step) {
+		said = append(said, lines.Text())
+		if seen(lines.Text()); strings.Contains(lines.Text(), step) {
 			kill()
 		}
 	}
 	if err := cmd.Wait(); ctx.Err() == nil {
 		m.t.Fatalf("the script ended before %q: %v\n%s", step, err, strings.Join(said, "\n"))
 	}
+}
+
+// cutAPI makes the machine's own firewall refuse connections to the API server, until the result is called.
+func (m *machine) cutAPI() (restore func()) {
+	m.t.Helper()
+	m.sh(`nft add table inet outage; nft add chain inet outage out '{ type filter hook output priority 0; }'
+		nft add rule inet outage out tcp dport 6443 tcp flags syn reject with tcp reset`)
+	return func() { m.sh("nft delete table inet outage") }
+}
+
+func (m *machine) setDrained(drained bool) {
+	m.t.Helper()
+	_, err := m.lab.Client.CoreV1().Nodes().Patch(m.t.Context(), m.Name, types.MergePatchType,
+		fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, drained), metav1.PatchOptions{})
+	expect.Must(m.t, err)
+}
+
+// awaitNode waits until describe gives want for the machine's Node.
+func (m *machine) awaitNode(want string, describe func(*corev1.Node) string) {
+	m.t.Helper()
+	expect.Eventually(m.t, "the Node to have "+want, func(ctx context.Context) error {
+		node, err := m.Object(ctx)
+		if err == nil && describe(node) != want {
+			return errors.New("it has " + describe(node))
+		}
+		return err
+	})
 }
 
 // files lists what is in the places where the script installs, with checksums under /etc.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -36,14 +37,23 @@ func TestBootstrapKeepsAnExistingContainerd(t *testing.T) {
 	const theirs = "cat /etc/containerd/config.toml; systemctl is-active containerd; systemctl is-enabled containerd; command -v containerd runc"
 	before := m.sh(theirs)
 
-	m.pipe(m.generate("--pause-image=other.invalid/pause:2"), "bash -s", false, "[runtime]", "found 1 problem")
+	m.pipe(m.generate("--pause-image=other.invalid/pause:2"), "bash -s", false, "pause image is not", "looks for CNI plugins in /lab/cni")
 
-	script := m.generate()
+	// The lab's plugins are where its config says, and Debian's containerd may be older than its project supports.
+	script := m.generate("--skip=runtime,runtime-version")
 	if said := m.pipe(script, "bash -s", true, "ClusterIPs work"); strings.Contains(said, "github.com") {
 		t.Errorf("it downloaded what was there:\n%s", said)
 	}
 	m.sh("grep -x 'cgroupDriver: cgroupfs' /var/lib/kubelet/config.yaml")
-	m.pipe(script, "bash -s reset", true)
+	// A timeout is no sign that the machine has not joined, so it keeps its certificate though the script has a token.
+	const certificate = "cksum /var/lib/kubelet/pki/kubelet-client-current.pem"
+	had, restore := m.sh(certificate), m.cutAPI()
+	m.pipe(m.generateOnly(), "bash -s -- --skip api-address --timeout 1", false, "gave up after")
+	if restore(); m.sh(certificate) != had {
+		t.Error("the certificate was replaced")
+	}
+	m.setDrained(true)
+	m.pipe(script, "bash -s reset", true, "containerd and its images: it was there before")
 	if diff := cmp.Diff(before, m.sh(theirs)); diff != "" {
 		t.Errorf("containerd is not as it was:\n%s", diff)
 	}
@@ -54,7 +64,7 @@ func TestBootstrapKeepsAnExistingContainerd(t *testing.T) {
 
 func TestBootstrapPreflight(t *testing.T) {
 	lab.Parallel(t)
-	m := newMachine(t, lab.HostOptions{Name: "boot-check", Subnet: "10.212.0.0/24"}, "boot-check", "nodeCIDRs: [10.212.0.0/24]")
+	m := newMachine(t, lab.HostOptions{Name: "boot-check", Subnet: "10.212.0.0/24"}, "boot-check", "nodeCIDRs: [10.212.0.0/24], podCIDRs: [172.16.0.0/14]")
 	ctx := t.Context()
 	expect.Must(t, m.RemoveRuntime(ctx))
 	findings := func(script, command string, want ...string) {
@@ -64,7 +74,7 @@ func TestBootstrapPreflight(t *testing.T) {
 		for _, match := range regexp.MustCompile(`(?m)^\[(\S+)\] .*\n +Remedy: \S.*\n.* --skip (\S+)$`).FindAllStringSubmatch(said, -1) {
 			got = append(got, match[1])
 		}
-		if !slices.Equal(got, want) {
+		if !slices.Equal(slices.Compact(got), want) {
 			t.Errorf("%s: want the findings %q:\n%s", command, want, said)
 		}
 	}
@@ -78,9 +88,15 @@ func TestBootstrapPreflight(t *testing.T) {
 	findings(m.generate("--api-server=https://"+lab.RouterIP+":9"), check, "api-address")
 	findings(m.generate("--node-name="+providerNode.Name), check, "node-name")
 
+	// The other end of a pipe fails too, whatever went wrong.
+	for _, mistake := range []string{"--site=nowhere", "--lable=a=b"} {
+		printed, _ := m.lab.Run(ctx, m.lab.Checkout("bin/kubectl-mooring"), "bootstrap", mistake)
+		m.pipe(printed, "bash -s", false, "bootstrap failed")
+	}
+
 	otherCA, err := pki.New()
 	expect.Must(t, err)
-	findings(strings.Replace(script, strings.TrimSpace(string(m.lab.CA)), string(otherCA.Cert), 1), "bash -s", "api-certificate")
+	findings(strings.Replace(script, strconv.Quote(string(m.lab.CA)), strconv.Quote(string(otherCA.Cert)), 1), "bash -s", "api-certificate")
 
 	expect.Must(t, m.lab.Apply(ctx, "{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: boot-rival}, spec: {priority: 1, nodeCIDRs: [10.212.0.0/28]}}"))
 	findings(m.generate(), check, "node-address")
@@ -101,16 +117,24 @@ func TestBootstrapPreflight(t *testing.T) {
 		t.Errorf("preflight changed the machine:\n%s", diff)
 	}
 
-	// Swap and the clock are the whole machine's, so those two are imitated.
+	// Swap is the whole machine's, so it is imitated.
 	port, err := m.Listen("tcp", ":10250")
 	expect.Must(t, err)
 	defer port.Close()
 	m.sh(`echo '/swap file 1 0 -2' >>/lab/swaps
-		printf '#!/bin/sh\n[ "$1" != +%%s ] || set -- -d +1hour "$1"\nexec /bin/date "$@"\n' | install /dev/stdin /usr/local/bin/date
+		mount -t tmpfs -o noexec opt /opt
+		mkdir -p /etc/sysctl.d /etc/systemd/system/containerd.service.d
+		echo 'net.ipv4.ip_forward = 0' >/etc/sysctl.conf; ln -s ../sysctl.conf /etc/sysctl.d/99-sysctl.conf
+		printf '[Service]\nEnvironment=HTTPS_PROXY=http://127.0.0.1:9 NO_PROXY=localhost\n' >/etc/systemd/system/containerd.service.d/proxy.conf
+		ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0; ip link set docker0 up
+		iptables-nft -P FORWARD DROP
 		ip route add 10.96.5.0/24 dev eth0
 		ip address add 10.213.0.9/32 dev eth0
 		install -D /dev/null /etc/kubernetes/kubelet.conf`)
-	all := []string{"swap", "clock", "token", "service-route", "ports", "other-cluster"}
+	all := []string{"disk", "sysctl", "token", "service-route", "pod-route", "ports", "firewall", "http-proxy", "other-cluster"}
+	if m.sh("stat -fc %T /sys/fs/cgroup") != "cgroup2fs" {
+		all = slices.Insert(all, 0, "swap")
+	}
 	findings(script, "bash -s", all...)
 	findings(script, check+" --skip "+strings.Join(all, ","))
 	m.sh("ip address del " + m.IP.String() + "/32 dev eth0")

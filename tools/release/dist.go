@@ -15,6 +15,9 @@ func (b *builder) dist(out string) error {
 		return err
 	}
 	files := tree{}
+	if err := b.addNodePrograms(files); err != nil {
+		return err
+	}
 	for _, p := range b.platforms {
 		if err := b.addArchive(files, plugin, p, plugin); err != nil {
 			return err

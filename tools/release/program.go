@@ -34,7 +34,11 @@ func (b *builder) programs(p platform, names ...string) (tree, error) {
 	t := tree{}
 	for _, name := range names {
 		path := filepath.Join(b.root, "bin", b.version, p.String(), p.executable(name))
-		if _, err := b.goCommand(p, "build", "-o", path, "-ldflags=-s -w -X "+module+"/internal/version.release="+b.version, "./cmd/"+name); err != nil {
+		args := []string{"build", "-o", path, fmt.Sprintf("-ldflags=-s -w -X %[1]s.release=%s -X %[1]s.source=%[3]s", module+"/internal/version", b.version, b.source)}
+		if name == plugin {
+			args = append(args, "-overlay", b.overlay())
+		}
+		if _, err := b.goCommand(p, append(args, "./cmd/"+name)...); err != nil {
 			return nil, fmt.Errorf("building %s for %s: %w", name, p, err)
 		}
 		data, err := os.ReadFile(path)
@@ -55,6 +59,13 @@ func (b *builder) licences(p platform, names ...string) (tree, error) {
 	listing, err := b.goCommand(p, args...)
 	if err != nil {
 		return nil, err
+	}
+	if slices.Contains(names, plugin) {
+		embedded, err := b.goCommand(platform{"linux", p.arch}, append(args[:len(args)-len(names)], "./cmd/"+nodeProgram)...)
+		if err != nil {
+			return nil, err
+		}
+		listing = append(listing, embedded...)
 	}
 	goroot, err := b.goCommand(p, "env", "GOROOT")
 	if err != nil {

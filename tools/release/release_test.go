@@ -72,6 +72,17 @@ func TestRelease(t *testing.T) {
 		contains(t, shell(t, cli, "cat", "THIRD_PARTY_LICENSES"), "==== github.com/spf13/cobra: LICENSE.txt")
 	})
 
+	t.Run("the plugin carries mooring-node, and the release has it where user data looks", func(t *testing.T) {
+		cli := unpack(t, archive(plugin))
+		carried := strings.TrimSpace(shell(t, cli, "sh", "-c", "./"+plugin+" bootstrap --format programs | tar -xv"))
+		name, found := strings.CutPrefix(carried, "github.com/a.fork/mooring/releases/download/"+testVersion+"/")
+		if !found || string(files[name].data) != shell(t, cli, "cat", carried) {
+			t.Fatalf("the plugin carries %q, which is not among %v", carried, files.paths())
+		}
+		contains(t, shell(t, cli, "sh", "-c", `gzip -dc "$0" >node && chmod +x node && ./node version`, carried), testVersion)
+		contains(t, shell(t, cli, "cat", "THIRD_PARTY_LICENSES"), "==== github.com/coreos/go-systemd/v22: LICENSE")
+	})
+
 	t.Run("krew finds the plugin", func(t *testing.T) {
 		var manifest struct {
 			Spec struct {

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -89,8 +88,9 @@ func (c *Cluster) detectProvider(ctx context.Context, gitVersion string) (provid
 	return provider.AKS, nil
 }
 
-// Sites returns all Sites, and none if Mooring is not installed.
-func (c *Cluster) Sites(ctx context.Context) ([]v1alpha1.Site, error) {
+// Sites returns the Sites, and none if Mooring is not installed. One that does not decode matches no node, and is
+// an error only if it is the one that is wanted.
+func (c *Cluster) Sites(ctx context.Context, wanted string) ([]v1alpha1.Site, error) {
 	client, err := dynamic.NewForConfig(c.config)
 	if err != nil {
 		return nil, err
@@ -102,10 +102,21 @@ func (c *Cluster) Sites(ctx context.Context) ([]v1alpha1.Site, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing the Sites: %w", err)
 	}
-	var sites v1alpha1.SiteList
-	err = runtime.DefaultUnstructuredConverter.FromUnstructured(list.UnstructuredContent(), &sites)
-	return sites.Items, err
+	var sites []v1alpha1.Site
+	for i := range list.Items {
+		site := plan.SiteFrom(&list.Items[i])
+		if site.Unreadable == nil {
+			sites = append(sites, site.Site)
+		} else if site.Name == wanted {
+			return nil, fmt.Errorf("the Site %s cannot be read, so fix it first: %w", wanted, site.Unreadable)
+		}
+	}
+	return sites, nil
 }
+
+// HasApprover reports whether a coordinator is installed that approves the certificates of joining machines.
+// Those that do not, also do not publish their version.
+func (c *Cluster) HasApprover() bool { return c.published.CoordinatorVersion != "" }
 
 // APIServer returns the address by which a machine of the Site reaches the API server.
 func (c *Cluster) APIServer(ctx context.Context, site *v1alpha1.Site) (state.APIServer, error) {

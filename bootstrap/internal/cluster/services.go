@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
+
+// maxDNSPods keeps the user data small in a large cluster.
+const maxDNSPods = 8
 
 var (
 	validRange     = regexp.MustCompile(`range of valid IPs is (\S+/\d+)`)
@@ -91,6 +95,34 @@ func (c *Cluster) DNSAddresses(ctx context.Context) ([]netip.Addr, error) {
 		}
 	}
 	return addresses, nil
+}
+
+// DNSPodRanges returns the pod ranges of some of the nodes on which cluster DNS runs. It returns none where the CNI
+// takes pods' addresses from elsewhere.
+func (c *Cluster) DNSPodRanges(ctx context.Context) ([]netip.Prefix, error) {
+	pods, err := c.Client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "k8s-app=kube-dns", Limit: maxDNSPods})
+	if err != nil {
+		return nil, fmt.Errorf("looking for the pods of cluster DNS: %w", err)
+	}
+	var ranges []netip.Prefix
+	for _, pod := range pods.Items {
+		address, err := netip.ParseAddr(pod.Status.PodIP)
+		if err != nil {
+			continue
+		}
+		node, err := c.Client.CoreV1().Nodes().Get(ctx, pod.Spec.NodeName, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("reading the node of cluster DNS: %w", err)
+		}
+		for _, cidr := range node.Spec.PodCIDRs {
+			if prefix, err := netip.ParsePrefix(cidr); err == nil && prefix.Contains(address) && !slices.Contains(ranges, prefix) {
+				ranges = append(ranges, prefix)
+			}
+		}
+	}
+	return ranges, nil
 }
 
 // Domain returns the cluster's DNS domain from kubeadm's or CoreDNS's config, or else cluster.local.

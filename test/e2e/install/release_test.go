@@ -36,7 +36,7 @@ func TestRelease(t *testing.T) {
 	for command, want := range map[string]string{
 		"explain " + outside.Name: "Managed",
 		"images":                  "/mooring:" + releaseVersion,
-		"bootstrap --site=factory --no-token --cluster-dns=" + lab.DNSIP: "kubelet.service",
+		"bootstrap --site=factory --no-token --cluster-dns=" + lab.DNSIP: "\n#" + runtime.GOARCH + " ",
 	} {
 		out, err := c.Run(t.Context(), c.Program("kubectl"), strings.Fields("mooring "+command)...)
 		if !strings.Contains(out, want) {

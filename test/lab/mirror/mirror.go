@@ -8,6 +8,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/mooring-dev/mooring/bootstrap"
+	"github.com/mooring-dev/mooring/api/join"
 	"github.com/mooring-dev/mooring/test/lab"
 )
 
@@ -28,7 +29,7 @@ import (
 type Mirror struct {
 	Dir string
 	URL string
-	// Checksums is the path of a file for the flag --checksums. It leaves out the kubelet, whose checksum lies beside it.
+	// Checksums is the path of a file for the flag --checksums.
 	Checksums string
 	// Flags make kubectl mooring bootstrap use the mirror and the lab's images.
 	Flags []string
@@ -58,30 +59,49 @@ func Start(l *lab.Lab) (*Mirror, error) {
 	return m, err
 }
 
-// AddKubelet publishes a kubelet and its checksum under a version.
+// Path returns where a component lies under the mirror. The version matters only for the kubelet.
+func Path(component join.Component, kubeletVersion string) string {
+	return join.Settings{KubeletVersion: kubeletVersion}.Download(component, runtime.GOARCH).Path
+}
+
+// AddKubelet publishes a kubelet under a version.
 func (m *Mirror) AddKubelet(version string, program []byte) error {
-	name := bootstrap.Downloads(version, runtime.GOARCH)["kubelet"]
-	return errors.Join(m.write(name, program), m.write(name+".sha256", fmt.Appendf(nil, "%x\n", sha256.Sum256(program))))
+	return m.Add(Path(join.Kubelet, version), program)
+}
+
+// AddRuntime publishes containerd, its shim, ctr and runc from a folder. With no folder, they come from the PATH.
+func (m *Mirror) AddRuntime(dir string) error {
+	in := func(name string) string { return filepath.Join(dir, name) }
+	runc, err1 := readProgram(in("runc"))
+	containerd, err2 := pack("bin", in("containerd"), in("containerd-shim-runc-v2"), in("ctr"))
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	return errors.Join(m.Add(Path(join.Runc, ""), runc), m.Add(Path(join.Containerd, ""), containerd))
+}
+
+// Add publishes a file, and lists it in Checksums, where a later line overrides an earlier one.
+func (m *Mirror) Add(name string, content []byte) error {
+	if err := m.write(name, content); err != nil {
+		return err
+	}
+	sums, err := os.OpenFile(m.Checksums, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(sums, "%x  ./%s\n", sha256.Sum256(content), name)
+	return errors.Join(err, sums.Close())
 }
 
 func (m *Mirror) fill(l *lab.Lab) error {
 	kubelet, err1 := os.ReadFile(l.Program("kubelet"))
-	runc, err2 := readProgram("runc")
-	containerd, err3 := pack("bin", "containerd", "containerd-shim-runc-v2", "ctr")
 	plugins := lab.CNIPlugins()
-	cni, err4 := pack(".", plugins+"/loopback", plugins+"/ptp", plugins+"/host-local")
-	if err := errors.Join(err1, err2, err3, err4); err != nil {
+	cni, err2 := pack(".", plugins+"/loopback", plugins+"/ptp", plugins+"/host-local")
+	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	paths := bootstrap.Downloads(l.Version, runtime.GOARCH)
-	var sums []byte
-	for name, content := range map[string][]byte{"runc": runc, "containerd": containerd, "cni": cni} {
-		if err := m.write(paths[name], content); err != nil {
-			return err
-		}
-		sums = fmt.Appendf(sums, "%x  ./%s\n", sha256.Sum256(content), paths[name])
-	}
-	return errors.Join(m.AddKubelet(l.Version, kubelet), os.WriteFile(m.Checksums, sums, 0o644))
+	_, err := l.Run(context.Background(), "bash", "-o", "pipefail", "-c", `"$0" bootstrap --format programs | tar -x -C "$1"`, l.Checkout("bin/kubectl-mooring"), m.Dir)
+	return errors.Join(err, m.AddKubelet(l.Version, kubelet), m.AddRuntime(""), m.Add(Path(join.CNIPlugins, ""), cni))
 }
 
 func (m *Mirror) write(name string, content []byte) error {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/test/expect"
 	"github.com/mooring-dev/mooring/test/lab"
@@ -127,6 +128,19 @@ func (d *demo) join(ctx context.Context, host *lab.Host, args []string) error {
 	if err := generate.Run(); err != nil {
 		return fmt.Errorf("kubectl mooring bootstrap: %w\n%s", err, &log)
 	}
+	// Mooring is not installed yet, so the plugin says how to approve the machine's request.
+	_, rest, _ := strings.Cut(log.String(), "run: kubectl ")
+	approve, _, _ := strings.Cut(rest, "\n")
+	fmt.Fprintf(d.out, "$ kubectl %s\n", approve)
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	go expect.Wait(waiting, "the request", func(ctx context.Context) error { //nolint:errcheck // the script fails without it
+		_, request, _ := strings.Cut(approve, "approve ")
+		if _, err := d.lab.Client.CertificatesV1().CertificateSigningRequests().Get(ctx, request, metav1.GetOptions{}); err != nil {
+			return err
+		}
+		return d.kubectl(ctx, strings.Fields(approve)...).Run()
+	})
 	join := host.Command(ctx, "bash", "-s", "--", "--wait=registered")
 	join.Stdin, join.Stdout, join.Stderr = strings.NewReader(script.String()), &log, &log
 	if err := join.Run(); err != nil {
