@@ -68,6 +68,8 @@ const (
 const (
 	// TaintServicesNotReady keeps workloads off a new node until its ClusterIPs work.
 	TaintServicesNotReady = "mooring.dev/services-not-ready"
+	// TaintOutside, with the Site's name as its value, is the key of the taint that a machine registers with if its Site lists none.
+	TaintOutside = "mooring.dev/outside"
 	// ConditionClusterIPReachable is the Node condition that sums up the agent's checks.
 	ConditionClusterIPReachable = "ClusterIPReachable"
 	// ReadinessGateSynced keeps a managed proxy's pod unready until the agent reports that the proxy has synced.

@@ -28,8 +28,6 @@ func TestTheSchemaRefusesBadSites(t *testing.T) {
 	c := newCluster(t)
 	const in = "nodeCIDRs: [10.0.0.0/8], "
 	for _, tc := range []struct{ name, spec, want string }{
-		{"a", `{}`, "set nodeCIDRs, nodeSelector, or both"},
-		{"a", `{nodeCIDRs: []}`, "set nodeCIDRs, nodeSelector, or both"},
 		{"a", `{nodeSelector: {}}`, "would match every node"},
 		{"a", `{nodeSelector: {matchExpressions: [{key: a, operator: In}]}}`, "need values"},
 		{"a", `{nodeCIDRs: [10.0.0.1]}`, "spec.nodeCIDRs[0]"},

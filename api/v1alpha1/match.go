@@ -30,11 +30,17 @@ func (s *SiteSpec) Matcher() (*Matcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("spec.nodeSelector: %w", err)
 	}
-	if len(ranges) == 0 && selector.Empty() {
-		return nil, errors.New("spec: set nodeCIDRs, nodeSelector, or both")
+	switch {
+	case s.TokenOnly():
+		selector = labels.Nothing()
+	case len(ranges) == 0 && selector.Empty():
+		return nil, errors.New("spec.nodeSelector: an empty one would match every node: set matchLabels or matchExpressions")
 	}
 	return &Matcher{ranges, selector}, nil
 }
+
+// TokenOnly reports whether the Site has only the machines that join with its tokens. Its Matcher matches nothing.
+func (s *SiteSpec) TokenOnly() bool { return len(s.NodeCIDRs) == 0 && s.NodeSelector == nil }
 
 // Matches reports whether a node with these labels and InternalIPs matches.
 func (m *Matcher) Matches(nodeLabels labels.Labels, internalIPs []netip.Addr) bool {

@@ -27,6 +27,9 @@ type Site struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
+	// Spec may be empty. It has a default because server-side apply leaves null when it removes the last field.
+	// +optional
+	// +kubebuilder:default={}
 	Spec SiteSpec `json:"spec"`
 	// +optional
 	Status SiteStatus `json:"status,omitzero"`
@@ -42,9 +45,8 @@ type SiteList struct {
 	Items []Site `json:"items"`
 }
 
-// SiteSpec says which nodes are in the Site, and how to proxy them.
-//
-// +kubebuilder:validation:XValidation:rule="(has(self.nodeCIDRs) && self.nodeCIDRs.size() > 0) || has(self.nodeSelector)",message="say which nodes are in the Site: set nodeCIDRs, nodeSelector, or both"
+// SiteSpec says which nodes are in the Site, what they are, and how to proxy them.
+// With neither nodeCIDRs nor nodeSelector, the Site has only the machines that join with its tokens.
 type SiteSpec struct {
 	// NodeCIDRs matches nodes that have an InternalIP in any of these ranges.
 	// +kubebuilder:validation:MaxItems=256
@@ -52,12 +54,34 @@ type SiteSpec struct {
 	NodeCIDRs []CIDR `json:"nodeCIDRs,omitempty"`
 
 	// NodeSelector matches nodes by their labels. With nodeCIDRs too, both must match.
-	// The labels mooring.dev/site and mooring.dev/kube-proxy, and roles that Mooring added, are ignored.
+	// The labels mooring.dev/site and mooring.dev/kube-proxy, and the roles and Site labels that Mooring added, are ignored.
 	NodeSelector *NodeSelector `json:"nodeSelector,omitempty"`
 
 	// Priority decides which Site gets a node that matches several. The highest
 	// priority wins, then the oldest Site, then the first by name.
 	Priority int32 `json:"priority,omitempty"`
+
+	// Labels are kept on the Site's nodes.
+	// +kubebuilder:validation:MaxProperties=32
+	// +kubebuilder:validation:XValidation:rule=`self.all(k, k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('^[^/]{254}'))`,message="write each key like tier or example.com/tier"
+	// +kubebuilder:validation:XValidation:rule=`self.all(k, !k.matches('^([^/]*[.])?mooring[.]dev/|^node-restriction[.]kubernetes[.]io/mooring-coordinator$'))`,message="keys in mooring.dev, and node-restriction.kubernetes.io/mooring-coordinator, are Mooring's: use a domain of your own"
+	// +kubebuilder:validation:XValidation:rule=`self.all(k, !k.matches('^([^/]*[.])?(kubernetes[.]azure[.]com|eks[.]amazonaws[.]com|cloud[.]google[.]com)/|^node[.]kubernetes[.]io/kube-proxy-ds-ready$'))`,message="AKS, EKS and GKE know their own nodes by keys in their domains, and by node.kubernetes.io/kube-proxy-ds-ready: use a domain of your own"
+	// +kubebuilder:validation:XValidation:rule=`self.all(k, !k.matches('^node-role[.]kubernetes[.]io/(?i:control-plane|master|etcd)$'))`,message="control-plane, master and etcd are protected roles: choose another"
+	// +kubebuilder:validation:XValidation:rule=`self.all(k, !k.matches('^(beta[.])?kubernetes[.]io/(hostname|os|arch)$'))`,message="kubernetes.io/hostname, os and arch describe one machine, and its kubelet sets them: leave them out"
+	Labels map[string]SettingValue `json:"labels,omitempty"`
+
+	// Taints are kept on the Site's nodes. Without this field, a machine that joins registers
+	// with mooring.dev/outside=SITE:NoSchedule. With an empty list, it registers with no such taint.
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a.key == b.key && a.effect == b.effect))",message="a node can have one taint of each key and effect: list each once"
+	// +listType=atomic
+	Taints *[]Taint `json:"taints,omitempty"`
+
+	// PruneAfter deletes the Node of a machine that has been offline for this long, such as 24h. Without it, none is deleted.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule=`self.matches('^([0-9]+([.][0-9]+)?[hms])+$') && duration(self) >= duration('10m')`,message="write a duration of at least 10m in hours, minutes or seconds, such as 30m or 168h"
+	PruneAfter *metav1.Duration `json:"pruneAfter,omitempty"`
 
 	// PodCIDRs tells kube-proxy which traffic comes from pods.
 	// +kubebuilder:validation:MaxItems=256

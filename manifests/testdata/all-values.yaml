@@ -25,6 +25,12 @@ sites:
       env: [{name: NOTE, value: "{{ .Values }}\n\n---\nlast line\n"}]
   "on":
     nodeSelector: {matchLabels: {edge: "true"}}
+    taints: []
+  shop:
+    labels: {till: "007"}
+    taints: [{key: example.com/shop, value: "no", effect: NoSchedule}]
+    pruneAfter: 24h
+  bare: {}
 agent:
   <<: &pod
     resources: {limits: {memory: 1Gi}}

@@ -124,7 +124,7 @@ func valueFor(key string, requirements labels.Requirements) (string, bool) {
 // checkOverlaps fails if a Site of higher rank is certain to take the node, and records those that might.
 func (p *Placement) checkOverlaps(r Request, nodeLabels labels.Set) error {
 	for _, other := range r.Sites {
-		if _, invalid := other.Spec.Matcher(); invalid != nil || other.DeletionTimestamp != nil || v1alpha1.CompareRank(&other, r.Site) >= 0 {
+		if _, invalid := other.Spec.Matcher(); invalid != nil || other.Spec.TokenOnly() || other.DeletionTimestamp != nil || v1alpha1.CompareRank(&other, r.Site) >= 0 {
 			continue
 		}
 		ranges, _ := v1alpha1.ParseCIDRs(other.Spec.NodeCIDRs)

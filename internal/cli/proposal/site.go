@@ -43,6 +43,9 @@ func decodeSite(object []byte) (site v1alpha1.Site, err error) {
 	if err := json.UnmarshalCaseSensitivePreserveInts(object, &untyped); err != nil {
 		return site, err
 	}
+	if untyped.Spec == nil {
+		untyped.Spec = map[string]any{} // the CRD's default
+	}
 	schema, err := specSchema()
 	if err != nil {
 		return site, err
@@ -94,8 +97,11 @@ func checkRules(site *v1alpha1.Site) error {
 	if _, err := v1alpha1.ParseCIDRs(site.Spec.KubeProxy.NodePortAddresses); err != nil {
 		return fmt.Errorf("spec.kubeProxy.nodePortAddresses: %w", err)
 	}
+	if after := site.Spec.PruneAfter; after != nil && after.Duration < v1alpha1.MinPruneAfter {
+		return fmt.Errorf("spec.pruneAfter: %s is too short: write at least 10m", after.Duration)
+	}
 	_, err := site.Spec.Matcher()
-	return err
+	return errors.Join(err, site.Spec.CheckNodeSettings())
 }
 
 // specSchema returns the schema of a Site's spec, from the CRD that this release installs.

@@ -77,8 +77,9 @@ spec:
           metadata:
             type: object
           spec:
-            description: SiteSpec says which nodes are in the Site, and how to proxy
-              them.
+            default: {}
+            description: Spec may be empty. It has a default because server-side apply
+              leaves null when it removes the last field.
             properties:
               apiServer:
                 description: APIServer is the address at which this Site's agents
@@ -216,6 +217,33 @@ spec:
                         type: object
                     type: object
                 type: object
+              labels:
+                additionalProperties:
+                  description: SettingValue is the value of a label or a taint that
+                    a Site gives to its nodes.
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                  type: string
+                description: Labels are kept on the Site's nodes.
+                maxProperties: 32
+                type: object
+                x-kubernetes-validations:
+                - message: write each key like tier or example.com/tier
+                  rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                    && !k.matches('^[^/]{254}'))
+                - message: 'keys in mooring.dev, and node-restriction.kubernetes.io/mooring-coordinator,
+                    are Mooring''s: use a domain of your own'
+                  rule: self.all(k, !k.matches('^([^/]*[.])?mooring[.]dev/|^node-restriction[.]kubernetes[.]io/mooring-coordinator$'))
+                - message: 'AKS, EKS and GKE know their own nodes by keys in their
+                    domains, and by node.kubernetes.io/kube-proxy-ds-ready: use a
+                    domain of your own'
+                  rule: self.all(k, !k.matches('^([^/]*[.])?(kubernetes[.]azure[.]com|eks[.]amazonaws[.]com|cloud[.]google[.]com)/|^node[.]kubernetes[.]io/kube-proxy-ds-ready$'))
+                - message: 'control-plane, master and etcd are protected roles: choose
+                    another'
+                  rule: self.all(k, !k.matches('^node-role[.]kubernetes[.]io/(?i:control-plane|master|etcd)$'))
+                - message: 'kubernetes.io/hostname, os and arch describe one machine,
+                    and its kubelet sets them: leave them out'
+                  rule: self.all(k, !k.matches('^(beta[.])?kubernetes[.]io/(hostname|os|arch)$'))
               nodeCIDRs:
                 description: NodeCIDRs matches nodes that have an InternalIP in any
                   of these ranges.
@@ -230,7 +258,7 @@ spec:
               nodeSelector:
                 description: |-
                   NodeSelector matches nodes by their labels. With nodeCIDRs too, both must match.
-                  The labels mooring.dev/site and mooring.dev/kube-proxy, and roles that Mooring added, are ignored.
+                  The labels mooring.dev/site and mooring.dev/kube-proxy, and the roles and Site labels that Mooring added, are ignored.
                 properties:
                   matchExpressions:
                     items:
@@ -300,11 +328,60 @@ spec:
                   priority wins, then the oldest Site, then the first by name.
                 format: int32
                 type: integer
+              pruneAfter:
+                description: PruneAfter deletes the Node of a machine that has been
+                  offline for this long, such as 24h. Without it, none is deleted.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: write a duration of at least 10m in hours, minutes or seconds,
+                    such as 30m or 168h
+                  rule: self.matches('^([0-9]+([.][0-9]+)?[hms])+$') && duration(self)
+                    >= duration('10m')
+              taints:
+                description: |-
+                  Taints are kept on the Site's nodes. Without this field, a machine that joins registers
+                  with mooring.dev/outside=SITE:NoSchedule. With an empty list, it registers with no such taint.
+                items:
+                  description: Taint is a taint for a Site's nodes.
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      maxLength: 16
+                      type: string
+                    key:
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    value:
+                      description: SettingValue is the value of a label or a taint
+                        that a Site gives to its nodes.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                  x-kubernetes-validations:
+                  - message: 'keys in mooring.dev are Mooring''s, but for mooring.dev/outside:
+                      use a domain of your own'
+                    rule: self.key == 'mooring.dev/outside' || !self.key.matches('^([^/]*[.])?mooring[.]dev/')
+                  - message: 'Kubernetes sets and removes this taint itself: use a
+                      domain of your own'
+                    rule: '!self.key.matches(''^node([.]cloudprovider)?[.]kubernetes[.]io/|^node-role[.]kubernetes[.]io/(?i:control-plane|master|etcd)$'')'
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
+                x-kubernetes-validations:
+                - message: 'a node can have one taint of each key and effect: list
+                    each once'
+                  rule: self.all(a, self.exists_one(b, a.key == b.key && a.effect
+                    == b.effect))
             type: object
-            x-kubernetes-validations:
-            - message: 'say which nodes are in the Site: set nodeCIDRs, nodeSelector,
-                or both'
-              rule: (has(self.nodeCIDRs) && self.nodeCIDRs.size() > 0) || has(self.nodeSelector)
           status:
             description: SiteStatus is what the coordinator last saw of the Site.
             properties:
@@ -604,8 +681,6 @@ spec:
                 format: int32
                 type: integer
             type: object
-        required:
-        - spec
         type: object
         x-kubernetes-validations:
         - message: 'a Site''s name becomes a label value: use at most 63 characters,
