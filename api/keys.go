@@ -116,6 +116,10 @@ const (
 	GuardName = "mooring-guard"
 	// GuardCopyName is the coordinator's copy of both, which stays when the manifests are deleted.
 	GuardCopyName = GuardName + "-copy"
+	// KubeletPolicyName is the admission policy, and its binding, that keeps a kubelet from choosing its Site.
+	KubeletPolicyName = "mooring-kubelet"
+	// RetiredName is the ConfigMap of the retired nodes' names, and the admission policy and binding that are made from it.
+	RetiredName = "mooring-retired"
 )
 
 // What kubectl mooring bootstrap leaves in a cluster.

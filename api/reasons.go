@@ -112,6 +112,9 @@ const (
 	NameJustGiven     CertificateReason = "NameJustGiven"
 	RequestTooOld     CertificateReason = "RequestTooOld"
 	ApprovedByCluster CertificateReason = "ApprovedByCluster"
+	// NameRetired is also given to a retired machine's renewal, and RenewalApproved to that of the next machine of its name.
+	NameRetired     CertificateReason = "NameRetired"
+	RenewalApproved CertificateReason = "RenewalApproved"
 )
 
 // The reasons for a kubelet's request for a serving certificate, besides InvalidRequest.

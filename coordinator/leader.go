@@ -38,6 +38,8 @@ type leader struct {
 	nodes, nodeStatus, gates, timers, sites, state *work.Queue
 	// joining holds the names of requests to join. The next two hold the names of nodes.
 	joining, records, serving *work.Queue
+	// successors holds the names of requests for client certificates, and retired that of the policy.
+	successors, retired *work.Queue
 	// warned holds, by the UID of a request, the last warning about it.
 	warned  sync.Map
 	events  chan *pendingEvent
@@ -65,6 +67,8 @@ func (c *coordinator) lead(ctx context.Context) {
 		sites:       work.NewQueue("site", c.Log),
 		state:       work.NewQueue("configMap", c.Log),
 		joining:     work.NewQueue("certificateSigningRequest", c.Log),
+		successors:  work.NewQueue("certificateSigningRequest", c.Log),
+		retired:     work.NewQueue("validatingAdmissionPolicy", c.Log),
 		records:     work.NewQueue("node", c.Log),
 		serving:     work.NewQueue("node", c.Log),
 	}
@@ -77,6 +81,7 @@ func (c *coordinator) lead(ctx context.Context) {
 	l.state.Add(api.StateName)
 	c.tracker.Start(l)
 	l.queueTrust()
+	l.queueRetired()
 
 	var running sync.WaitGroup
 	running.Go(func() { l.nodes.Run(ctx, c.Workers, l.syncNode) })
@@ -87,6 +92,8 @@ func (c *coordinator) lead(ctx context.Context) {
 	running.Go(func() { l.joining.Run(ctx, 1, l.syncJoinRequest) })
 	running.Go(func() { l.records.Run(ctx, statusWorkers, l.syncRecord) })
 	running.Go(func() { l.serving.Run(ctx, 1, l.syncServingRequests) })
+	running.Go(func() { l.successors.Run(ctx, 1, l.syncSuccessor) })
+	running.Go(func() { l.retired.Run(ctx, 1, l.syncRetiredPolicy) })
 	running.Go(func() { l.keepReplicasInside(ctx) })
 	running.Go(func() { l.sendEvents(ctx) })
 	running.Go(func() { l.runProbeSets(ctx) })

@@ -88,7 +88,7 @@ func newResolver(c *coordinator) *resolver {
 
 // All returns every informer but those of the proxies' and agents' pods.
 func (r *resolver) All() []cluster.Source {
-	return append(r.Sources.All(), r.joins, r.joinRequests, r.servingRequests, r.replicas)
+	return append(r.Sources.All(), r.joins, r.joinRequests, r.servingRequests, r.certificates, r.retirements, r.replicas)
 }
 
 func (r *resolver) run(ctx context.Context) {

@@ -20,6 +20,7 @@ func (l *leader) syncJoinRequest(ctx context.Context, name string) error {
 	}
 	snapshot := l.tracker.Snapshot()
 	in := plan.JoinInput{Request: request, OfName: l.tracker.Join(request.Node), Now: time.Now()}
+	_, in.Retired = l.resolver.retirement(request.Node)
 	if request.Approved.IsZero() && request.Invalid == "" {
 		if err := l.readJoinInput(ctx, snapshot, &in); err != nil {
 			return err

@@ -19,6 +19,8 @@ import (
 type trustSources struct {
 	joins                         *informer.Informer[plan.Join]
 	joinRequests, servingRequests *informer.Informer[plan.Request]
+	certificates                  *informer.Informer[plan.Certificate]
+	retirements                   *informer.Informer[plan.Retirements]
 	replicas                      *informer.Informer[plan.Replica]
 }
 
@@ -38,6 +40,22 @@ func (r *resolver) watchTrust() {
 	}
 	r.joinRequests = requests(certificatesv1.KubeAPIServerClientKubeletSignerName, plan.JoinRequestFrom, func(l *leader, r *plan.Request) { l.joining.Add(r.Name) })
 	r.servingRequests = requests(certificatesv1.KubeletServingSignerName, plan.ServingRequestFrom, func(l *leader, r *plan.Request) { l.serving.Add(r.Node) })
+
+	r.certificates = informer.New(informer.Source{Name: "kubelets' client certificates", Fields: "spec.signerName=" + certificatesv1.KubeAPIServerClientKubeletSignerName},
+		c.clients.CertificatesV1().CertificateSigningRequests(), plan.CertificateFrom)
+	r.certificates.OnChange = func(_, certificate *plan.Certificate) {
+		if l := c.leader.Load(); l != nil && certificate != nil {
+			l.successors.Add(certificate.Request)
+		}
+	}
+	r.retirements = informer.New(informer.Source{Name: "ConfigMap " + api.RetiredName, Fields: metav1.ObjectNameField + "=" + api.RetiredName},
+		c.clients.CoreV1().ConfigMaps(c.Namespace), plan.RetirementsFrom)
+	r.retirements.OnChange = func(_, _ *plan.Retirements) {
+		if l := c.leader.Load(); l != nil {
+			l.queueRetired()
+		}
+	}
+	r.certificates.OnSynced, r.retirements.OnSynced = r.changed.Raise, r.changed.Raise
 
 	r.joins = informer.New(informer.Source{Name: "RoleBindings", Labels: api.LabelManagedBy + "=" + api.ManagedByCoordinator},
 		c.clients.RbacV1().RoleBindings(c.Namespace), plan.JoinFrom)

@@ -853,9 +853,9 @@ rules:
   # A second install waits for as long as the first has one of these.
   - {apiGroups: [apps], resources: [deployments], resourceNames: [mooring-coordinator], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get]}
-  # The coordinator keeps a copy of the policy mooring-guard, which the proxies' ClusterRoleBinding owns.
+  # The coordinator keeps a copy of the policy mooring-guard, and the policy mooring-retired. The proxies' ClusterRoleBinding owns both.
   - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard], verbs: [get]}
-  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard-copy], verbs: [get, create, patch]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard-copy, mooring-retired], verbs: [get, create, patch]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [mooring-kube-proxy], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -923,7 +923,7 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # RBAC cannot limit create by name.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [mooring-state], verbs: [update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [mooring-state, mooring-retired], verbs: [update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get, update]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}

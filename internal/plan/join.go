@@ -50,6 +50,8 @@ func (d Decision) Event() Event {
 type JoinInput struct {
 	Request    *Request
 	NodeExists bool
+	// Retired is set if a machine was retired under the name.
+	Retired bool
 	// OfName is the record of the name that is asked for, and OfToken that of the join which spent the token. Either may be nil.
 	OfName, OfToken *Join
 	Now             time.Time
@@ -86,6 +88,10 @@ func (snap *Snapshot) PlanJoin(in JoinInput) JoinPlan {
 		return refuse(VerdictDeny, api.UnknownSite, "The token is for Site %s, which does not exist or is being deleted. Apply the Site, and then join with a new token.", r.Terms.Site)
 	case in.OfToken != nil && (in.OfToken.Node != r.Node || !recorded):
 		return refuse(VerdictDeny, api.TokenUsed, "The token was good for one machine, and %s has used it. Run kubectl mooring bootstrap once for each machine, or use --format token.", in.OfToken.Node)
+	case in.Retired && (snap.ServerVersion == nil || snap.ServerVersion.LessThan(namesCredentials)):
+		return refuse(VerdictDeny, api.NameRetired,
+			"A machine was retired under the name %s, and before Kubernetes %s its certificate cannot be told from a new one. Give this machine another name. "+
+				"If the old certificate is destroyed, remove the name from the ConfigMap %s/%s instead.", r.Node, namesCredentials, snap.Namespace, api.RetiredName)
 	case in.NodeExists:
 		return refuse(VerdictWarn, api.NodeExists,
 			"A Node named %s exists, and this certificate would open the Secrets of its pods. If the machine is meant to replace it: kubectl certificate approve %s. Otherwise give the machine another name.", r.Node, r.Name)

@@ -214,6 +214,8 @@ func TestJoining(t *testing.T) {
 		}
 	})
 
+	t.Run("a retired machine is refused, also once another has its name", c.testRetiring)
+
 	c.lead(t)
 	_, shared := c.token(t, "shop", false)
 
