@@ -37,6 +37,8 @@ const (
 	AnnotationReason = "mooring.dev/kube-proxy-reason"
 	// AnnotationOwnedLabels holds the coordinator's Ownership record.
 	AnnotationOwnedLabels = "mooring.dev/owned-labels"
+	// AnnotationSiteOwned holds the coordinator's SiteOwnership record.
+	AnnotationSiteOwned = "mooring.dev/site-owned"
 	// AnnotationLabelWarnings holds a JSON list of LabelWarning. Events expire, so the
 	// warnings are kept here too, which also stops a restarted coordinator from repeating them.
 	AnnotationLabelWarnings = "mooring.dev/label-warnings"
@@ -132,6 +134,8 @@ const (
 	LabelJoined = "bootstrap.mooring.dev/joined"
 	// LabelJoinedSite names the Site that such a Node was joined to. Its kubelet sets it too.
 	LabelJoinedSite = "bootstrap.mooring.dev/site"
+	// ReceiptPrefix starts each LabelReceipt and TaintReceipt. The coordinator removes them once it has read them.
+	ReceiptPrefix = "bootstrap.mooring.dev/from-site-"
 )
 
 // DaemonSetName returns the name of a Site's kube-proxy DaemonSet.

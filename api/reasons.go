@@ -64,6 +64,8 @@ const (
 	WarningLabelRefused    WarningReason = "LabelRefused"
 	WarningInvalidOverride WarningReason = "InvalidOverride"
 	WarningMoveHeld        WarningReason = "MoveHeld"
+	WarningTaintCollision  WarningReason = "TaintCollision"
+	WarningTaintHeld       WarningReason = "TaintHeld"
 
 	WarningWriteRefused   WarningReason = "WriteRefused"
 	WarningWriteAltered   WarningReason = "WriteAltered"

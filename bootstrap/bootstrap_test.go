@@ -176,10 +176,8 @@ func TestGenerate(t *testing.T) {
 
 	t.Run("bad input names its flag, and makes no token", func(t *testing.T) {
 		before := len(tokens(t, server))
-		other := v1alpha1.Site{ObjectMeta: metav1.ObjectMeta{Name: "all"}, Spec: v1alpha1.SiteSpec{Priority: 1, NodeCIDRs: []v1alpha1.CIDR{"10.0.0.0/8"}}}
 		for want, options := range map[string]bootstrap.Options{
 			`no Site "factroy" among [factory]`: {Site: "factroy"},
-			"would land in Site all":            {PendingSites: []v1alpha1.Site{other}, NodeIPs: []string{"10.1.1.1"}},
 			"is the ClusterIP":                  {APIServer: "https://" + apiserver.KubernetesIP},
 			"--format":                          {Format: "yaml"},
 			"--ttl":                             {TTL: -time.Hour},

@@ -32,7 +32,7 @@ func (l *leader) syncNode(ctx context.Context, name string) error {
 	var reply corev1.Node
 	err := l.metrics.Write(metrics.Node, func() error {
 		request := l.patch("nodes", name).Body(p.Patch.JSON(node))
-		if p.Patch.LiftGate {
+		if p.Patch.ChangesTaints() {
 			return request.Do(ctx).Into(&reply)
 		}
 		// The metadata shows whether labels and annotations were stored, and is a fraction of a Node.

@@ -395,17 +395,24 @@ spec:
                 type: string
               brake:
                 description: Brake is set while Mooring holds back a change that would
-                  take the only proxy from many nodes.
+                  take the only proxy from many nodes, or evict pods.
                 properties:
                   id:
                     description: ID is the value of the annotation mooring.dev/approve
                       that releases the change.
                     type: string
                   nodes:
-                    description: Nodes counts the nodes that keep their proxy until
+                    description: Nodes counts the nodes that stay as they are until
                       the change is approved.
                     format: int32
                     type: integer
+                  taints:
+                    description: Taints are the Site's NoExecute taints, if those
+                      are what is held. No node loses its proxy then.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                 type: object
               conditions:
                 items:
@@ -1240,6 +1247,8 @@ spec:
           key: node-role.kubernetes.io/control-plane
           operator: Exists
         - key: CriticalAddonsOnly
+          operator: Exists
+        - key: mooring.dev/outside
           operator: Exists
       # Root on the coordinator's node holds the cluster, so it runs on no outside node that you have not labelled for it.
       affinity:

@@ -78,6 +78,20 @@ func (s *NodeSelector) LabelSelector() *metav1.LabelSelector {
 	return out
 }
 
+// Keys returns the labels that the selector reads, in no order. A nil one reads none.
+func (s *NodeSelector) Keys() (keys []string) {
+	if s == nil {
+		return nil
+	}
+	for key := range s.MatchLabels {
+		keys = append(keys, key)
+	}
+	for _, r := range s.MatchExpressions {
+		keys = append(keys, r.Key)
+	}
+	return keys
+}
+
 // ParseCIDRs parses ranges, and clears their host bits.
 func ParseCIDRs(cidrs []CIDR) ([]netip.Prefix, error) {
 	ranges := make([]netip.Prefix, len(cidrs))

@@ -30,7 +30,7 @@ type SiteStatus struct {
 	APIServer       string       `json:"apiServer,omitempty"`
 	APIServerSource state.Source `json:"apiServerSource,omitempty"`
 
-	// Brake is set while Mooring holds back a change that would take the only proxy from many nodes.
+	// Brake is set while Mooring holds back a change that would take the only proxy from many nodes, or evict pods.
 	// +optional
 	Brake Brake `json:"brake,omitzero"`
 
@@ -49,17 +49,20 @@ type SiteStatus struct {
 }
 
 // Brake describes a change that waits for the operator's approval, because it
-// would take the only proxy from many nodes.
+// would take the only proxy from many nodes, or give nodes a NoExecute taint.
 type Brake struct {
 	// ID is the value of the annotation mooring.dev/approve that releases the change.
 	// +optional
 	ID string `json:"id"`
-	// Nodes counts the nodes that keep their proxy until the change is approved.
+	// Nodes counts the nodes that stay as they are until the change is approved.
 	// +optional
 	Nodes int32 `json:"nodes"`
+	// Taints are the Site's NoExecute taints, if those are what is held. No node loses its proxy then.
+	// +listType=atomic
+	Taints []string `json:"taints,omitempty"`
 }
 
-// Removals lists the nodes that are losing their proxy with no successor.
+// Removals lists the nodes that are losing their proxy with no successor, or that wait for a NoExecute taint.
 type Removals struct {
 	// Held are the nodes that the brake holds, in the order in which it began to hold them.
 	// +listType=atomic

@@ -2,11 +2,16 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
@@ -33,10 +38,17 @@ func approveCommand(s *session) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if len(r.Taints) > 0 {
+				s.addEvictions(ctx, r, site.Stored.Spec.NodeTaints())
+			}
 			if r.ID == "" || dryRun {
 				return s.printReport(r, r.readErrors, r.ID != "")
 			}
-			if err := s.confirm(ctx, yes, r.text, "Take their proxy away?"); err != nil {
+			question := "Take their proxy away?"
+			if len(r.Taints) > 0 {
+				question = "Taint them, and evict those pods?"
+			}
+			if err := s.confirm(ctx, yes, r.text, question); err != nil {
 				return err
 			}
 			// The id covers only the nodes that were shown. Any that began to leave since then are held under a new id.
@@ -58,7 +70,9 @@ func approveCommand(s *session) *cobra.Command {
 type approveReport struct {
 	Site string `json:"site"`
 	// ID is empty if the brake holds nothing.
-	ID       string     `json:"id"`
+	ID string `json:"id"`
+	// Taints are the NoExecute taints that the nodes would get. Without any, they would lose their proxy.
+	Taints   []string   `json:"taints,omitempty"`
 	Count    int        `json:"count"`
 	Nodes    []heldNode `json:"nodes"`
 	Approved bool       `json:"approved"`
@@ -68,8 +82,10 @@ type approveReport struct {
 
 type heldNode struct {
 	Name string `json:"name"`
-	// Evidence says why the node would lose its proxy.
+	// Evidence says why the node would lose its proxy, or which pods the taints would evict.
 	Evidence string `json:"evidence"`
+	// Evicted are all of those pods, as NAMESPACE/NAME.
+	Evicted []string `json:"evicted,omitempty"`
 }
 
 // newApproveReport takes the id and its nodes from the stored status, because that is what the coordinator acts on.
@@ -85,6 +101,7 @@ func newApproveReport(c *simulate.Cluster, site *simulate.Site) (*approveReport,
 	if r.ID = site.Status.Brake.ID; r.ID == "" {
 		return r, nil
 	}
+	r.Taints = site.Status.Brake.Taints
 	groups := site.Stored.Status.Removals.Held
 	last := slices.IndexFunc(groups, func(group v1alpha1.HeldNodes) bool { return group.ID == r.ID })
 	if last < 0 {
@@ -105,14 +122,54 @@ func newApproveReport(c *simulate.Cluster, site *simulate.Site) (*approveReport,
 	return r, nil
 }
 
+// addEvictions names the pods that the taints would evict from each held node.
+func (s *session) addEvictions(ctx context.Context, r *approveReport, taints []corev1.Taint) {
+	client, err := s.client()
+	for i := range r.Nodes {
+		n := &r.Nodes[i]
+		var pods *corev1.PodList
+		if err == nil {
+			pods, err = client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + n.Name})
+		}
+		if err != nil {
+			n.Evidence = "its pods could not be listed"
+			continue
+		}
+		for _, pod := range pods.Items {
+			if isEvicted(&pod, taints) {
+				n.Evicted = append(n.Evicted, pod.Namespace+"/"+pod.Name)
+			}
+		}
+		n.Evidence = "evicts " + cmp.Or(shortList(n.Evicted), "no pod")
+	}
+	r.addError(err)
+}
+
+// isEvicted follows the taint manager: of the tolerations that match a NoExecute taint the first counts, and it may last only a while.
+func isEvicted(pod *corev1.Pod, taints []corev1.Taint) bool {
+	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	if static || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		return false
+	}
+	return slices.ContainsFunc(taints, func(taint corev1.Taint) bool {
+		i := slices.IndexFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) })
+		return taint.Effect == corev1.TaintEffectNoExecute && (i < 0 || pod.Spec.Tolerations[i].TolerationSeconds != nil)
+	})
+}
+
 func (r *approveReport) text(p *screen.Printer) {
 	if r.ID == "" {
 		p.Linef("The brake of Site %s holds nothing.", r.Site)
 		return
 	}
-	if r.Approved {
+	switch taints := strings.Join(r.Taints, ", "); {
+	case r.Approved && taints != "":
+		p.Linef("Released brake %s of Site %s. The coordinator puts %s on %s:", r.ID, r.Site, taints, plural(r.Count, "node"))
+	case taints != "":
+		p.Linef("Brake %s of Site %s keeps %s off %s:", r.ID, r.Site, taints, plural(r.Count, "node"))
+	case r.Approved:
 		p.Linef("Released brake %s of Site %s. With no successor, the managed proxy stops on %s:", r.ID, r.Site, plural(r.Count, "node"))
-	} else {
+	default:
 		p.Linef("Brake %s of Site %s keeps the only proxy on %s:", r.ID, r.Site, plural(r.Count, "node"))
 	}
 	var rows [][]screen.Text

@@ -92,7 +92,9 @@ type explainReport struct {
 	// Decision lists the decision table's rows down to the first that applies. It is empty if the plan's inputs could not be read.
 	Decision []decisionRow `json:"decision"`
 	advice
-	Labels        []ownedLabel       `json:"labels"`
+	Labels []ownedLabel `json:"labels"`
+	// Taints are those that the Node has from its Site.
+	Taints        []string           `json:"taints,omitempty"`
 	LabelWarnings []api.LabelWarning `json:"labelWarnings"`
 	Pending       *nodeChange        `json:"pending,omitempty"`
 	Pods          []podSummary       `json:"pods"`
@@ -132,7 +134,7 @@ func newExplainReport(c *simulate.Cluster, n *simulate.Node) *explainReport {
 	r := &explainReport{
 		nodeSummary: summarizeNode(n), Facts: n.Facts, FactsError: n.FactsError, FactsAreCurrent: n.CurrentFacts != nil,
 		advice: reasonAdvice(n.Planned.Reason), LabelWarnings: orEmpty(n.Warnings), readErrors: readErrors{c.Unread},
-		Decision: []decisionRow{}, Labels: []ownedLabel{},
+		Decision: []decisionRow{}, Labels: []ownedLabel{}, Taints: taintTexts(n.SiteTaints),
 	}
 	switch {
 	case n.Facts == nil || n.Reporting():
@@ -244,6 +246,7 @@ func (r *explainReport) text(p *screen.Printer) {
 	section("Facts"+withAge(", last changed %s ago", r.FactsChanged), true, r.printFacts)
 	section("Decision", len(r.Decision) > 0, r.printDecision)
 	section("Labels that Mooring owns", len(r.Labels)+len(r.LabelWarnings) > 0, r.printLabels)
+	section("Taints that Mooring owns", len(r.Taints) > 0, func(p *screen.Printer) { p.Linef("  %s", strings.Join(r.Taints, ", ")) })
 	section("Yet to change", r.Pending != nil, func(p *screen.Printer) { r.Pending.print(p) })
 	section("Pods"+withAge(", as last reported %s ago", r.OfflineSince), len(r.Pods) > 0, r.printPods)
 	section("Notes", len(r.Notes) > 0, func(p *screen.Printer) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
@@ -22,24 +23,31 @@ type siteReport struct {
 	NodeCIDRs    []v1alpha1.CIDR        `json:"nodeCIDRs,omitempty"`
 	NodeSelector *v1alpha1.NodeSelector `json:"nodeSelector,omitempty"`
 	PodCIDRs     []v1alpha1.CIDR        `json:"podCIDRs,omitempty"`
-	Priority     int32                  `json:"priority"`
-	Problems     []siteProblem          `json:"problems"`
-	Members      []nodeSummary          `json:"nodes"`
+	Labels       map[string]string      `json:"labels,omitempty"`
+	// Taints are kept on every node, and JoinTaints are those that a machine registers with.
+	Taints     []string `json:"taints,omitempty"`
+	JoinTaints []string `json:"joinTaints,omitempty"`
+	// TokenOnly is set if the Site has only the machines that join with its tokens.
+	TokenOnly bool          `json:"tokenOnly,omitempty"`
+	Priority  int32         `json:"priority"`
+	Problems  []siteProblem `json:"problems"`
+	Members   []nodeSummary `json:"nodes"`
 	// Outsiders are the Linux nodes in no Site, with their InternalIPs. They are listed only if the Site is empty.
 	Outsiders []string `json:"nodesInNoSite,omitempty"`
 	*statusReport
 }
 
 func (s *session) explainSite(ctx context.Context, c *simulate.Cluster, site simulate.Site) error {
-	r := &siteReport{Name: site.Name, Problems: orEmpty(lintSite(site.Spec, s.serviceRanges(ctx, c))), Members: []nodeSummary{}}
+	r := &siteReport{Name: site.Name, Problems: orEmpty(lintSite(c, site, s.serviceRanges(ctx, c))), Members: []nodeSummary{}}
 	if site.Stored != nil {
 		spec := site.Stored.Spec
 		r.NodeCIDRs, r.NodeSelector, r.PodCIDRs, r.Priority = spec.NodeCIDRs, spec.NodeSelector, spec.PodCIDRs, spec.Priority
+		r.Labels, r.Taints, r.JoinTaints, r.TokenOnly = spec.NodeLabels(), taintTexts(spec.NodeTaints()), taintTexts(spec.JoinTaints(site.Name)), spec.TokenOnly()
 	}
 	for i := range c.Nodes {
 		if n := &c.Nodes[i]; n.In(site.Name) {
 			r.Members = append(r.Members, summarizeNode(n))
-		} else if site.Status.Nodes == 0 && n.Linux && n.Planned.Site == "" {
+		} else if site.Status.Nodes == 0 && !r.TokenOnly && n.Linux && n.Planned.Site == "" {
 			r.Outsiders = append(r.Outsiders, strings.TrimSuffix(fmt.Sprint(n.Name, " ", n.InternalIPs), " []"))
 		}
 	}
@@ -64,6 +72,13 @@ func (r *siteReport) text(p *screen.Printer) {
 	add("Node CIDRs", ranges(r.NodeCIDRs))
 	if r.NodeSelector != nil {
 		add("Node selector", metav1.FormatLabelSelector(r.NodeSelector.LabelSelector()))
+	}
+	if r.TokenOnly {
+		add("Nodes", "the machines that join with its tokens")
+	}
+	add("Labels", labels.Set(r.Labels).String())
+	if add("Taints", strings.Join(r.Taints, ", ")); len(r.Taints) == 0 {
+		add("Taints at join", strings.Join(r.JoinTaints, ", "))
 	}
 	add("Priority", fmt.Sprint(r.Priority))
 	add("Pod CIDRs", ranges(r.PodCIDRs))

@@ -40,6 +40,7 @@ func TestFleet(t *testing.T) {
 	t.Run("wait", func(t *testing.T) { testWait(c.in(t)) })
 	t.Run("pause", func(t *testing.T) { testPause(c.in(t), metrics) })
 	t.Run("changes", func(t *testing.T) { testChanges(c.in(t)) })
+	t.Run("site settings", func(t *testing.T) { testSiteSettings(c.in(t)) })
 	t.Run("brake", func(t *testing.T) { testBrake(c.in(t)) })
 	stop()
 	t.Run("rollout", func(t *testing.T) { testRollout(c.in(t)) })

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -21,6 +22,7 @@ import (
 const (
 	reasonNeverMatches   v1alpha1.ConditionReason = "NeverMatches"
 	reasonPodCIDROverlap v1alpha1.ConditionReason = "PodCIDROverlap"
+	reasonRangesCollide  v1alpha1.ConditionReason = "RangesCollide"
 )
 
 // serviceRanges returns the ranges of ClusterIPs. Before Kubernetes 1.33, or without the permission, only the
@@ -42,22 +44,85 @@ func (s *session) serviceRanges(ctx context.Context, c *simulate.Cluster) (range
 	return ranges
 }
 
-// lintSite returns the mistakes in a spec, which may be nil.
-func lintSite(spec *v1alpha1.SiteSpec, serviceRanges []netip.Prefix) (problems []siteProblem) {
+// lintSite returns the mistakes in the spec that a Site is planned with.
+func lintSite(c *simulate.Cluster, site simulate.Site, serviceRanges []netip.Prefix) (problems []siteProblem) {
+	spec := site.Spec
 	if spec == nil {
 		return nil
 	}
-	for _, mistake := range lintSelector(spec.NodeSelector.LabelSelector(), api.LabelSite, api.LabelKubeProxy) {
+	for _, mistake := range lintSelector(spec.NodeSelector.LabelSelector(), api.LabelSite, api.LabelKubeProxy, api.LabelOutside) {
 		problems = append(problems, siteProblem{reasonNeverMatches, "spec.nodeSelector: " + mistake})
 	}
+	problems = slices.Concat(problems, lintSiteLabels(c, spec), lintNodeRanges(c, site))
+	nodeRanges, _ := v1alpha1.ParseCIDRs(spec.NodeCIDRs)
 	podRanges, _ := v1alpha1.ParseCIDRs(spec.PodCIDRs) // the Site's Ready condition reports an invalid one
 	for _, pods := range podRanges {
 		if i := slices.IndexFunc(serviceRanges, pods.Overlaps); i >= 0 {
 			problems = append(problems, siteProblem{reasonPodCIDROverlap, fmt.Sprintf(
 				"spec.podCIDRs: %s overlaps the Service range, at %s: list only the ranges that pods get their addresses from", pods, serviceRanges[i])})
 		}
+		// Wider nodeCIDRs, such as 10.0.0.0/8, only match nodes, and do not say where the LAN is.
+		if i := slices.IndexFunc(nodeRanges, func(nodes netip.Prefix) bool { return pods.Overlaps(nodes) && pods.Bits() <= nodes.Bits() }); i >= 0 {
+			problems = append(problems, siteProblem{reasonRangesCollide, fmt.Sprintf(
+				"spec.podCIDRs: %s covers the nodes' range %s, so their traffic counts as a pod's: unless pods share that network, list only the pods' ranges", pods, nodeRanges[i])})
+		}
 	}
 	return problems
+}
+
+// lintSiteLabels finds the labels that a selector needs, and that nodes have only from Sites.
+func lintSiteLabels(c *simulate.Cluster, spec *v1alpha1.SiteSpec) (problems []siteProblem) {
+	selector, err := metav1.LabelSelectorAsSelector(spec.NodeSelector.LabelSelector())
+	if err != nil {
+		return nil // validation reports it
+	}
+	terms, _ := selector.Requirements()
+	for _, term := range terms {
+		key := term.Key()
+		giver := slices.IndexFunc(c.Sites, func(s simulate.Site) bool { return s.Spec != nil && term.Matches(labels.Set(s.Spec.NodeLabels())) })
+		hasOwn := func(n simulate.Node) bool { return term.Matches(n.Labels) && !slices.Contains(n.SiteLabels, key) }
+		if giver >= 0 && !term.Matches(labels.Set{}) && !slices.ContainsFunc(c.Nodes, hasOwn) {
+			problems = append(problems, siteProblem{reasonNeverMatches, fmt.Sprintf(
+				"spec.nodeSelector: it never sees the %s that Site %s gives in spec.labels, and no node has its own: select by another label", key, c.Sites[giver].Name)})
+		}
+	}
+	return problems
+}
+
+// lintNodeRanges finds the Sites that neither a selector nor a priority tells from this one, on a range that they share.
+func lintNodeRanges(c *simulate.Cluster, site simulate.Site) []siteProblem {
+	ours, _ := v1alpha1.ParseCIDRs(site.Spec.NodeCIDRs) // the Site's Ready condition reports an invalid one
+	var others []string
+	var shared netip.Prefix
+	for _, other := range c.Sites {
+		if other.Name == site.Name || other.Spec == nil || other.Spec.Priority != site.Spec.Priority {
+			continue
+		}
+		theirs, _ := v1alpha1.ParseCIDRs(other.Spec.NodeCIDRs)
+		i := slices.IndexFunc(ours, func(r netip.Prefix) bool { return slices.ContainsFunc(theirs, r.Overlaps) })
+		if i >= 0 && canBothMatch(site.Spec.NodeSelector, other.Spec.NodeSelector) {
+			others, shared = append(others, other.Name), cmp.Or(shared, ours[i])
+		}
+	}
+	if len(others) == 0 {
+		return nil
+	}
+	return []siteProblem{{reasonRangesCollide, fmt.Sprintf(
+		"spec.nodeCIDRs: %s overlaps a range of %s, and the oldest Site gets a node there that joined with no token: leave nodeCIDRs out if every machine joins with one, or set a nodeSelector or a priority",
+		shared, shortList(others))}}
+}
+
+func canBothMatch(a, b *v1alpha1.NodeSelector) bool {
+	var terms labels.Requirements
+	for _, written := range []*v1alpha1.NodeSelector{a, b} {
+		selector, err := metav1.LabelSelectorAsSelector(written.LabelSelector())
+		if err != nil {
+			return false
+		}
+		own, _ := selector.Requirements()
+		terms = append(terms, own...)
+	}
+	return !slices.ContainsFunc(terms, func(term labels.Requirement) bool { return !satisfiable(terms, term.Key()) })
 }
 
 func lintConfig(c config.Config) (warnings []string) {

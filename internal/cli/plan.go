@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
@@ -68,10 +70,14 @@ type siteChange struct {
 	Paused    bool               `json:"paused"`
 	DaemonSet simulate.DaemonSet `json:"daemonSet,omitzero"`
 	// These count the Site's nodes after all changes: all of them, those with the managed proxy, and those that the brake holds.
-	Nodes    int32         `json:"nodes"`
-	Managed  int32         `json:"managed"`
-	Held     int32         `json:"held"`
-	Problems []siteProblem `json:"problems,omitempty"`
+	Nodes   int32 `json:"nodes"`
+	Managed int32 `json:"managed"`
+	Held    int32 `json:"held"`
+	// HeldTaints are the NoExecute taints that those nodes wait for. Without any, they wait to lose their proxy.
+	HeldTaints []string `json:"heldTaints,omitempty"`
+	// JoinTaints are those that a machine registers with. They are given for a Site that is new, or that changes them.
+	JoinTaints *[]string     `json:"joinTaints,omitempty"`
+	Problems   []siteProblem `json:"problems,omitempty"`
 }
 
 type siteProblem struct {
@@ -85,6 +91,8 @@ type nodeChange struct {
 	To       simulate.Placement `json:"to"`
 	Evidence string             `json:"evidence"`
 	Labels   []simulate.Change  `json:"labels"`
+	// Taints are keyed by KEY:EFFECT.
+	Taints []simulate.Change `json:"taints,omitempty"`
 	// LiftGate is set if the taint api.TaintServicesNotReady would be removed.
 	LiftGate bool `json:"liftGate"`
 	// Delayed is set if only kubeProxy.takeoverDelay keeps the managed proxy from starting.
@@ -97,7 +105,7 @@ type nodeChange struct {
 
 func newNodeChange(n *simulate.Node) nodeChange {
 	return nodeChange{
-		Name: n.Name, From: n.Stored, To: n.Planned, Evidence: n.Evidence, Labels: orEmpty(n.LabelChanges),
+		Name: n.Name, From: n.Stored, To: n.Planned, Evidence: n.Evidence, Labels: orEmpty(n.LabelChanges), Taints: n.TaintChanges,
 		LiftGate: n.LiftGate, Delayed: n.Delayed, Paused: n.Paused && n.Changes(), Warnings: n.Warnings, reasonChanges: n.ReasonChanges(),
 	}
 }
@@ -118,7 +126,14 @@ func newPlanReport(c *simulate.Cluster, serviceRanges []netip.Prefix) *planRepor
 		final := site.Outcome
 		change := siteChange{
 			Name: site.Name, Action: site.Action, Paused: site.Paused || c.Config.Paused, DaemonSet: site.DaemonSet,
-			Nodes: final.Nodes, Managed: final.Managed, Held: final.Brake.Nodes, Problems: lintSite(site.Spec, serviceRanges),
+			Nodes: final.Nodes, Managed: final.Managed, Held: final.Brake.Nodes, HeldTaints: final.Brake.Taints,
+			Problems: lintSite(c, site, serviceRanges),
+		}
+		if site.Spec != nil {
+			taints := taintTexts(site.Spec.JoinTaints(site.Name))
+			if site.Stored == nil || !slices.Equal(taints, taintTexts(site.Stored.Spec.JoinTaints(site.Name))) {
+				change.JoinTaints = &taints
+			}
 		}
 		for _, condition := range final.Conditions {
 			if reason := v1alpha1.ConditionReason(condition.Reason); reportsProblem(condition) && !slices.Contains(ignoredReasons, reason) {
@@ -140,7 +155,10 @@ func newPlanReport(c *simulate.Cluster, serviceRanges []netip.Prefix) *planRepor
 
 func (r *planReport) hasFindings() bool {
 	return r.Config.Error != "" || slices.ContainsFunc(r.Sites, func(site siteChange) bool {
-		return site.Held > 0 || slices.ContainsFunc(site.Problems, func(p siteProblem) bool { return p.Reason != v1alpha1.ReasonOutranked })
+		return site.Held > 0 || slices.ContainsFunc(site.Problems, func(p siteProblem) bool {
+			// Sites may overlap by design.
+			return p.Reason != v1alpha1.ReasonOutranked && p.Reason != reasonRangesCollide
+		})
 	})
 }
 
@@ -170,7 +188,7 @@ func (r *planReport) text(p *screen.Printer) {
 			p.Linef("  %s %s", screen.Warning("! "+w.Reason+":"), w.Message)
 		}
 		p.Linef("")
-		if len(n.Labels) > 0 || n.LiftGate || n.reasonChanges {
+		if len(n.Labels)+len(n.Taints) > 0 || n.LiftGate || n.reasonChanges {
 			changed++
 		}
 		switch {
@@ -209,11 +227,37 @@ func (site siteChange) print(p *screen.Printer) {
 			p.Linef("  It waits for kubectl mooring resume.")
 		}
 	}
-	if site.Held > 0 {
+	if site.JoinTaints != nil {
+		p.Linef("  Taints of a machine that joins: %s", cmp.Or(strings.Join(*site.JoinTaints, ", "), "none"))
+	}
+	if len(site.HeldTaints) > 0 {
+		p.Linef("  %s the brake keeps %s off %s until kubectl mooring approve %s", screen.Bad("! Held:"), strings.Join(site.HeldTaints, ", "), plural(site.Held, "node"), site.Name)
+	} else if site.Held > 0 {
 		p.Linef("  %s the brake keeps the proxy on %s until kubectl mooring approve %s", screen.Bad("! Held:"), plural(site.Held, "node"), site.Name)
 	}
 	for _, problem := range site.Problems {
 		p.Linef("  %s %s", screen.Warning("! "+problem.Reason+":"), problem.Message)
+	}
+}
+
+func taintTexts(taints []corev1.Taint) []string {
+	texts := []string{}
+	for _, t := range taints {
+		texts = append(texts, t.ToString())
+	}
+	return texts
+}
+
+func printTaintChange(p *screen.Printer, c simulate.Change) {
+	key, effect, _ := strings.Cut(c.Key, ":")
+	text := func(value *string) string {
+		return (&corev1.Taint{Key: key, Value: *value, Effect: corev1.TaintEffect(effect)}).ToString()
+	}
+	if c.From != nil {
+		p.Linef("  %s", screen.Bad("- the taint "+text(c.From)))
+	}
+	if c.To != nil {
+		p.Linef("  %s", screen.Good("+ the taint "+text(c.To)))
 	}
 }
 
@@ -226,6 +270,9 @@ func (n nodeChange) awaitsFacts() bool { return n.To.Reason == api.ReasonFactsUn
 func (n nodeChange) print(p *screen.Printer) {
 	for _, change := range n.Labels {
 		printChange(p, change)
+	}
+	for _, change := range n.Taints {
+		printTaintChange(p, change)
 	}
 	if n.LiftGate {
 		p.Linef("  %s", screen.Bad("- the taint "+api.TaintServicesNotReady))

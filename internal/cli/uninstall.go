@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +24,7 @@ func uninstallCommand(s *session) *cobra.Command {
 	var f uninstallFlags
 	cmd := &cobra.Command{
 		Use:               "uninstall",
-		Short:             "Remove Mooring, its Sites and config, its proxies' rules, and all that it wrote on Nodes",
+		Short:             "Remove Mooring, its Sites and config, its proxies' rules, and what it wrote on Nodes, but for the Sites' taints",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return s.uninstall(cmd.Context(), f) },
@@ -91,6 +92,9 @@ func (r *uninstallReport) text(p *screen.Printer) {
 			p.Linef("Keeping %s: %s.", o, o.Why)
 		}
 	}
+	if r.DryRun || !r.Refused {
+		r.printKeptTaints(p)
+	}
 	if len(r.Offline) > 0 {
 		p.Linef("%s %s.", screen.Warning("Offline:"), strings.Join(r.Offline, ", "))
 	}
@@ -104,6 +108,18 @@ func (r *uninstallReport) text(p *screen.Printer) {
 		p.Linef("Start another proxy there, and Mooring hands over; or pass --force, and their ClusterIPs stop working.")
 	case len(r.Dependent) > 0:
 		p.Linef("%s %s.", screen.Warning("Left with no proxy:"), strings.Join(r.Dependent, ", "))
+	}
+}
+
+func (r *uninstallReport) printKeptTaints(p *screen.Printer) {
+	nodes := map[string][]string{}
+	for _, n := range r.Nodes {
+		for _, taint := range n.KeptTaints {
+			nodes[taint] = append(nodes[taint], n.Name)
+		}
+	}
+	for _, taint := range slices.Sorted(maps.Keys(nodes)) {
+		p.Linef("Keeping the taint %s on %s: without it, any workload could land there. To remove it: kubectl taint node NODE %s-", taint, shortList(nodes[taint]), taint)
 	}
 }
 

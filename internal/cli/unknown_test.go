@@ -244,9 +244,17 @@ func testPlanWarns(c cluster) {
 		"nodeSelector: {matchLabels: {a: b}, matchExpressions: [{key: a, operator: NotIn, values: [b]}]}": "terms on a contradict",
 		"nodeCIDRs: [10.1.0.0/16], podCIDRs: [10.96.0.0/16]":                                              "overlaps the Service range",
 		"nodeCIDRs: [10.1.0.0/16], podCIDRs: [10.244.0.0/16, 10.0.0.0/8]":                                 "10.0.0.0/8 overlaps",
+		"nodeCIDRs: [192.168.1.0/24], podCIDRs: [192.168.0.0/16]":                                         "covers the nodes' range 192.168.1.0/24",
+		"nodeSelector: {matchLabels: {tier: gold}}, labels: {tier: gold}":                                 "never sees the tier that Site new gives",
 	} {
 		c.expect(c.feed(fmt.Sprintf(site, spec), "plan", "-f", "-"), 1, want)
 	}
+	shop := func(name, more string) string {
+		return strings.Replace(fmt.Sprintf(site, "nodeCIDRs: [192.168.1.0/24], "+more), "new", name, 1) + "\n---\n"
+	}
+	c.expect(c.feed(shop("a", "")+shop("b", "nodeSelector: {matchLabels: {shop: b}}"), "plan", "-f", "-"), 1, "192.168.1.0/24 overlaps a range of b")
+	apart := shop("a", "nodeSelector: {matchLabels: {shop: a}}") + shop("b", "nodeSelector: {matchLabels: {shop: b}}") + shop("c", "priority: -1")
+	c.expectNot(c.feed(apart+fmt.Sprintf(site, ""), "plan", "-f", "-"), "! ")
 	const sound = "nodeSelector: {matchLabels: {mooring.dev/cloud: aws}, matchExpressions: [{key: a, operator: Exists}, {key: a, operator: NotIn, values: [b]}]}, podCIDRs: [10.244.0.0/16]"
 	c.expectNot(c.feed(fmt.Sprintf(site, sound), "plan", "-f", "-"), "! ")
 	c.expect(c.feed("roles: [{name: edge, selector: {matchLabels: {mooring.dev/cloud: Azure, mooring.dev/site: yard}}}]", "plan", "-f", "-"), 0,

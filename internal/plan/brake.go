@@ -33,7 +33,10 @@ const (
 // permitRemovals is the brake. It decides which nodes may lose their proxy with no successor.
 func (sp *sitePlanner) permitRemovals() {
 	leaving := sp.filter(func(n *NodeSummary) bool { return n.Disruption == DisruptionRemove })
-	held := sp.stillHeld(nameSet(leaving))
+	var held []v1alpha1.HeldNodes
+	if sp.site != nil && len(leaving) > 0 {
+		held = sp.stillHeld(sp.brakeCause(), nameSet(leaving))
+	}
 	sp.status.Brake, sp.status.Removals.Held = v1alpha1.Brake{}, nil
 
 	switch {
@@ -45,7 +48,7 @@ func (sp *sitePlanner) permitRemovals() {
 		// The Site's finalizer was removed by hand, so there is no Site to approve.
 		sp.permit(nameSet(leaving), PermissionHeld)
 	case len(held) > 0 || sp.tooMany(leaving):
-		sp.hold(held, nameSet(leaving))
+		sp.release(sp.hold(sp.brakeCause(), held, nameSet(leaving)))
 	default:
 		newest := slices.MaxFunc(leaving, func(a, b *NodeSummary) int { return a.LeavingSince.Compare(b.LeavingSince) })
 		if sp.passed(newest.LeavingSince.Add(SettleTime)) {
@@ -70,27 +73,27 @@ func (sp *sitePlanner) recentReleases() []v1alpha1.ReleasedNodes {
 	})
 }
 
-// hold keeps the leaving nodes until the operator approves them. Nodes that begin to leave
+// hold keeps the leaving nodes until the operator approves them, and returns the approved. Nodes that begin to leave
 // later form a new group with a new id, so an approval never covers a node that was not shown.
-func (sp *sitePlanner) hold(groups []v1alpha1.HeldNodes, leaving sets.Set[string]) {
+func (sp *sitePlanner) hold(cause string, groups []v1alpha1.HeldNodes, leaving sets.Set[string]) (approved sets.Set[string]) {
 	if unseen := leaving.Difference(nodesOf(groups)); unseen.Len() > 0 {
 		// The resourceVersion makes the id unique, so an approval that is left on the Site never matches again.
-		id := sp.brakeCause() + digest(sp.Current.ResourceVersion)[:6]
+		id := cause + digest(sp.Current.ResourceVersion)[:6]
 		groups = append(groups, v1alpha1.HeldNodes{ID: id, Nodes: sets.List(unseen)})
 	}
 	sp.status.Removals.Held = groups
 	sp.status.Brake = v1alpha1.Brake{ID: groups[len(groups)-1].ID, Nodes: int32(leaving.Len())}
 
-	approved := nodesOf(groups[:slices.IndexFunc(groups, sp.isApproved)+1])
+	approved = nodesOf(groups[:slices.IndexFunc(groups, sp.isApproved)+1])
 	sp.permit(leaving.Difference(approved), PermissionHeld)
-	sp.release(approved)
+	return approved
 }
 
 // stillHeld returns the stored groups, without the nodes that are no longer leaving.
 // It returns none if no node remains, or if the cause has changed.
-func (sp *sitePlanner) stillHeld(leaving sets.Set[string]) []v1alpha1.HeldNodes {
-	brake, stored := sp.status.Brake, sp.status.Removals.Held
-	if brake.ID == "" || !strings.HasPrefix(brake.ID, sp.brakeCause()) {
+func (sp *sitePlanner) stillHeld(cause string, leaving sets.Set[string]) []v1alpha1.HeldNodes {
+	brake, stored := sp.Current.Status.Brake, sp.Current.Status.Removals.Held
+	if brake.ID == "" || !strings.HasPrefix(brake.ID, cause) {
 		return nil
 	}
 	if len(stored) == 0 && leaving.Len() <= int(brake.Nodes) {
@@ -99,7 +102,7 @@ func (sp *sitePlanner) stillHeld(leaving sets.Set[string]) []v1alpha1.HeldNodes 
 	}
 	var groups []v1alpha1.HeldNodes
 	for _, group := range stored {
-		group.Nodes = slices.DeleteFunc(group.Nodes, func(node string) bool { return !leaving.Has(node) })
+		group.Nodes = slices.DeleteFunc(slices.Clone(group.Nodes), func(node string) bool { return !leaving.Has(node) })
 		// An empty group stays if its id is shown or approved, because the id also covers the groups before it.
 		if len(group.Nodes) > 0 || group.ID == brake.ID || sp.isApproved(group) {
 			groups = append(groups, group)

@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"fmt"
+	"reflect"
 	"testing"
 	"time"
 
@@ -79,7 +80,7 @@ func TestBrakeIDAndApproval(t *testing.T) {
 		w.nodes[name].Labels["where"] = "x"
 	}
 	w.settle()
-	if writes := w.failOver() + w.wait(time.Hour); writes > 0 || site.Status.Brake != (v1alpha1.Brake{ID: first, Nodes: 2}) {
+	if writes := w.failOver() + w.wait(time.Hour); writes > 0 || !reflect.DeepEqual(site.Status.Brake, v1alpha1.Brake{ID: first, Nodes: 2}) {
 		t.Errorf("with the same cause and fewer nodes there were %d writes, and the brake %s is now %+v", writes, first, site.Status.Brake)
 	}
 
@@ -203,7 +204,7 @@ func TestAnApprovalReleasesOnlyTheNodesShownWithIt(t *testing.T) {
 	site.Annotations[api.AnnotationApprove] = first
 	w.failOver()
 	w.wait(time.Hour)
-	if w.managedIn("a") != 15 || site.Status.Brake != (v1alpha1.Brake{ID: second, Nodes: 10}) {
+	if w.managedIn("a") != 15 || !reflect.DeepEqual(site.Status.Brake, v1alpha1.Brake{ID: second, Nodes: 10}) {
 		t.Fatalf("%d nodes are managed, and the brake is %+v", w.managedIn("a"), site.Status.Brake)
 	}
 	w.expect("n5", "a", api.ReasonHeld, true)

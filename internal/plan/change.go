@@ -16,20 +16,30 @@ type field string
 const (
 	labelPrefix      = "label "
 	annotationPrefix = "annotation "
+	taintPrefix      = "taint "
 
-	fieldSite         field = labelPrefix + api.LabelSite
-	fieldManaged      field = labelPrefix + api.LabelKubeProxy
-	fieldReason       field = annotationPrefix + api.AnnotationReason
-	fieldOwnership    field = annotationPrefix + api.AnnotationOwnedLabels
-	fieldWarnings     field = annotationPrefix + api.AnnotationLabelWarnings
-	fieldClaims       field = annotationPrefix + api.AnnotationClaims
-	fieldSelectorKeys field = annotationPrefix + api.AnnotationSelectorKeys
-	fieldTaint        field = "taint " + api.TaintServicesNotReady
-	fieldCondition    field = "condition " + api.ConditionClusterIPReachable
-	fieldGate         field = "readiness gate " + api.ReadinessGateSynced
+	fieldSite          field = labelPrefix + api.LabelSite
+	fieldManaged       field = labelPrefix + api.LabelKubeProxy
+	fieldReason        field = annotationPrefix + api.AnnotationReason
+	fieldOwnership     field = annotationPrefix + api.AnnotationOwnedLabels
+	fieldSiteOwnership field = annotationPrefix + api.AnnotationSiteOwned
+	fieldWarnings      field = annotationPrefix + api.AnnotationLabelWarnings
+	fieldClaims        field = annotationPrefix + api.AnnotationClaims
+	fieldSelectorKeys  field = annotationPrefix + api.AnnotationSelectorKeys
+	fieldTaint         field = taintPrefix + api.TaintServicesNotReady
+	fieldCondition     field = "condition " + api.ConditionClusterIPReachable
+	fieldGate          field = "readiness gate " + api.ReadinessGateSynced
 )
 
 func (f field) labelKey() (string, bool) { return strings.CutPrefix(string(f), labelPrefix) }
+
+// taintField names the Site's taint with this api.TaintID.
+func taintField(id string) field { return field(taintPrefix + id) }
+
+func (f field) taintID() (string, bool) {
+	id, isTaint := strings.CutPrefix(string(f), taintPrefix)
+	return id, isTaint && f != fieldTaint
+}
 
 // selectsProxy reports whether the field is one of the two labels that a Site's DaemonSet selects on.
 func (f field) selectsProxy() bool { return f == fieldSite || f == fieldManaged }
@@ -59,6 +69,11 @@ type change struct {
 	events []Event
 }
 
+func (c change) removesReceipt() bool {
+	key, isLabel := c.field.labelKey()
+	return isLabel && isReceipt(key)
+}
+
 // isStoredIn reports whether the node has the change. The readiness gate is not on a Node, and is never found.
 func (c change) isStoredIn(node *Node) bool {
 	want := ""
@@ -70,6 +85,8 @@ func (c change) isStoredIn(node *Node) bool {
 		return string(node.Reason) == want
 	case fieldOwnership:
 		return node.Owned == want
+	case fieldSiteOwnership:
+		return node.SiteOwned == want
 	case fieldWarnings:
 		return node.Warnings == want
 	case fieldClaims:
@@ -82,6 +99,10 @@ func (c change) isStoredIn(node *Node) bool {
 		return fmt.Sprint(node.Reachability) == want
 	case fieldGate:
 		return false
+	}
+	if id, isTaint := c.field.taintID(); isTaint {
+		t, present := node.taint(id)
+		return present == (c.value != nil) && t.Value == want
 	}
 	key, _ := c.field.labelKey()
 	value, present := node.Labels.Lookup(key)
@@ -141,6 +162,8 @@ func patchOf(changes []change) (patch Patch, events []Event) {
 			patch.Labels.put(key, c.value)
 		} else if key, isAnnotation := strings.CutPrefix(string(c.field), annotationPrefix); isAnnotation {
 			patch.Annotations.put(key, c.value)
+		} else if id, isTaint := c.field.taintID(); isTaint {
+			patch.Taints.put(id, c.value)
 		}
 		patch.LiftGate = patch.LiftGate || c.field == fieldTaint
 		events = append(events, c.events...)

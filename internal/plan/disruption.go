@@ -6,7 +6,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 )
 
-// Disruption is a change to a node's labels that would stop its proxy. The node's
+// Disruption is a change to a node that would stop its proxy or evict its pods. The node's
 // plan only proposes it, because the answer depends on the Site's other nodes.
 type Disruption int8
 
@@ -15,9 +15,11 @@ const (
 	DisruptionRemove Disruption = iota + 1
 	// DisruptionMove replaces the proxy with another Site's. That Site decides it.
 	DisruptionMove
+	// DisruptionEvict adds a NoExecute taint. The node's Site decides it.
+	DisruptionEvict
 )
 
-// Permission is a Site's decision on a Disruption. Until it is granted, the node keeps its proxy.
+// Permission is a Site's decision on a Disruption. Until it is granted, the node stays as it is.
 type Permission int8
 
 // The permissions.
@@ -26,9 +28,10 @@ const (
 	PermissionHeld
 )
 
-// planDisruptions decides every write that stops or restarts a working proxy:
+// planDisruptions decides every write that stops or restarts a working proxy, or evicts pods:
 //
 //   - removing a node's labels, in permitRemovals;
+//   - adding a NoExecute taint, in permitEvictions;
 //   - changing the pod template and restarting pods, in planRollout;
 //   - moving a node in from another Site, in permitMoves;
 //   - deleting the DaemonSet, here.
@@ -37,6 +40,7 @@ const (
 // the plan reads it back from there. A new leader therefore knows of every one of them.
 func (sp *sitePlanner) planDisruptions() {
 	sp.permitRemovals()
+	sp.permitEvictions()
 	switch {
 	case !sp.needsDaemonSet():
 		if sp.daemonSet != nil && !sp.daemonSet.Deleting {

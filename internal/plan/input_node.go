@@ -42,6 +42,7 @@ type Node struct {
 	Reason       api.Reason
 	Override     api.Override
 	Owned        string
+	SiteOwned    string
 	Warnings     string
 	Claims       string
 	SelectorKeys string
@@ -69,6 +70,7 @@ func NodeFrom(n *corev1.Node) *Node {
 		Reason:       intern(api.Reason(n.Annotations[api.AnnotationReason])),
 		Override:     api.Override(n.Annotations[api.AnnotationOverride]),
 		Owned:        intern(n.Annotations[api.AnnotationOwnedLabels]),
+		SiteOwned:    intern(n.Annotations[api.AnnotationSiteOwned]),
 		Warnings:     n.Annotations[api.AnnotationLabelWarnings],
 		Claims:       n.Annotations[api.AnnotationClaims],
 		SelectorKeys: intern(n.Annotations[api.AnnotationSelectorKeys]),

@@ -3,7 +3,6 @@ package plan
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -48,10 +47,11 @@ func (snap *Snapshot) ImageFor(in *v1alpha1.Site) ImageChoice {
 // entries of the ownership record that a kubelet could have forged.
 func (snap *Snapshot) Marks(node *Node) Marks {
 	d := newDraft(node, nil)
-	maps.DeleteFunc(d.roles, func(key, _ string) bool { return snap.roles.isProtected(strings.TrimPrefix(key, api.RolePrefix)) })
+	maps.Copy(d.roles, d.fromSite)
+	maps.DeleteFunc(d.roles, func(key, _ string) bool { return snap.roles.protects(key) })
 	marks := Marks{Condition: node.Reachability.Status != ""}
 	for _, key := range slices.Sorted(maps.Keys(d.labels)) {
-		if d.roles[key] != "" || d.synced[key] != "" || key == api.LabelSite || key == api.LabelCloud || key == api.LabelKubeProxy || key == api.LabelOutside {
+		if d.roles[key] != "" || d.synced[key] != "" || isReceipt(key) || key == api.LabelSite || key == api.LabelCloud || key == api.LabelKubeProxy || key == api.LabelOutside {
 			marks.Labels = append(marks.Labels, key)
 		}
 	}
@@ -62,6 +62,7 @@ func (snap *Snapshot) Marks(node *Node) Marks {
 		api.AnnotationClaims:        node.Claims != "",
 		api.AnnotationSelectorKeys:  node.SelectorKeys != "",
 		api.AnnotationOwnedLabels:   node.Owned != "" && !d.readOnly,
+		api.AnnotationSiteOwned:     node.SiteOwned != "" && !d.siteReadOnly,
 	} {
 		if present {
 			marks.Annotations = append(marks.Annotations, key)
@@ -92,10 +93,18 @@ func (n *Node) Patched(p Patch) *Node {
 	next.Reason = api.Reason(annotation(api.AnnotationReason, string(n.Reason)))
 	next.Owned, next.Warnings = annotation(api.AnnotationOwnedLabels, n.Owned), annotation(api.AnnotationLabelWarnings, n.Warnings)
 	next.Claims, next.SelectorKeys = annotation(api.AnnotationClaims, n.Claims), annotation(api.AnnotationSelectorKeys, n.SelectorKeys)
-	if p.LiftGate {
-		next.Taints = slices.DeleteFunc(slices.Clone(n.Taints), isGate)
+	next.SiteOwned = annotation(api.AnnotationSiteOwned, n.SiteOwned)
+	if p.ChangesTaints() {
+		next.Taints = p.applyTo(n.Taints)
 	}
 	return &next
+}
+
+// FromSite returns the label keys and the taints that are on record as coming from a Site.
+func (n *Node) FromSite() (labelKeys []string, taints []corev1.Taint) {
+	d := newDraft(n, nil)
+	taints = slices.DeleteFunc(slices.Clone(n.Taints), func(t corev1.Taint) bool { return !slices.Contains(d.siteTaints, api.TaintID(t)) })
+	return slices.Sorted(maps.Keys(d.fromSite)), taints
 }
 
 // Unpaused returns a copy of the Site with no pause, and whether it had one.

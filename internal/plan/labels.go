@@ -16,6 +16,8 @@ import (
 // maxWarnings bounds what a host with many bad labels can make the coordinator write.
 const maxWarnings = 10
 
+const keptEarlier = "added earlier, and kept"
+
 // draft is a working copy of a node's labels, which each step of the plan edits.
 type draft struct {
 	node   *Node
@@ -23,6 +25,13 @@ type draft struct {
 	// roles and synced are the keys that we own, each with why it is there.
 	roles, synced map[string]string
 	unrecorded    []string
+	// fromSite are the keys that we own for a Site, each with why it is there, and siteTaints the api.TaintID of such taints.
+	fromSite   map[string]string
+	siteTaints []string
+	// siteReadOnly is set if a later release wrote the record of those two.
+	siteReadOnly bool
+	// joined is set on a machine that joined from outside.
+	joined bool
 	// readOnly is set if a later release wrote the ownership record. Roles and synced labels then stay as they are.
 	readOnly bool
 	warnings []api.LabelWarning
@@ -34,20 +43,25 @@ type draft struct {
 
 // newDraft starts from the stored labels. unrecorded are keys of ours that the ownership record may lack.
 func newDraft(node *Node, unrecorded []string) *draft {
-	d := &draft{node: node, unrecorded: unrecorded, labels: node.Labels.Set(), roles: map[string]string{}, synced: map[string]string{}}
+	d := &draft{node: node, unrecorded: unrecorded, labels: node.Labels.Set(), roles: map[string]string{}, synced: map[string]string{}, fromSite: map[string]string{}}
 	record, err := api.ParseOwnership(node.Owned)
 	d.readOnly = errors.Is(err, api.ErrNewerOwnership)
 	// A kubelet can forge the record, so it counts only for keys that we could have added.
-	const kept = "added earlier, and kept"
 	for _, key := range append(record.Roles, unrecorded...) {
 		if d.labels.Has(key) && strings.HasPrefix(key, api.RolePrefix) {
-			d.roles[key] = kept
+			d.roles[key] = keptEarlier
 		}
 	}
 	for _, key := range append(record.Synced, unrecorded...) {
 		if d.labels.Has(key) && hostMaySet(key) {
-			d.synced[key] = kept
+			d.synced[key] = keptEarlier
 		}
+	}
+	// A label has one owner, and the Site's record says which.
+	d.readSiteRecord()
+	for key := range d.fromSite {
+		delete(d.roles, key)
+		delete(d.synced, key)
 	}
 	return d
 }
@@ -80,7 +94,8 @@ type visible struct {
 }
 
 func (v visible) Lookup(key string) (string, bool) {
-	if key == api.LabelKubeProxy || key == api.LabelOutside || key == api.LabelSite && !v.withSite || v.d.roles[key] != "" {
+	followsSite := key == api.LabelSite || v.d.fromSite[key] != ""
+	if key == api.LabelKubeProxy || key == api.LabelOutside || followsSite && !v.withSite || v.d.roles[key] != "" {
 		return "", false
 	}
 	return v.d.labels.Lookup(key)
@@ -96,12 +111,14 @@ func (v visible) Get(key string) string {
 	return value
 }
 
-// inSite returns a copy with the site label, and the roles that follow from it.
-func (d *draft) inSite(site string, rules roleRules) *draft {
+// inSite returns a copy with this site label, the spec.labels of the Site that the node follows, and the roles that result.
+func (snap *Snapshot) inSite(d *draft, site, follows string) *draft {
 	next := *d
 	next.labels, next.roles, next.warnings = maps.Clone(d.labels), maps.Clone(d.roles), slices.Clip(d.warnings)
+	next.fromSite = maps.Clone(d.fromSite)
 	next.set(api.LabelSite, site)
-	rules.apply(&next)
+	snap.applySiteLabels(&next, follows)
+	snap.roles.apply(&next)
 	return &next
 }
 
@@ -123,6 +140,8 @@ func (d *draft) withStored(keys []string) *draft {
 		return restored
 	}
 	next.labels, next.roles, next.synced = restore(d.labels, stored.labels), restore(d.roles, stored.roles), restore(d.synced, stored.synced)
+	// A Site's label that is still to be added stays on record, so that it is ours when a retry stores it.
+	next.fromSite = merged(restore(d.fromSite, stored.fromSite), d.fromSite)
 	return &next
 }
 

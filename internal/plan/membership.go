@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/v1alpha1"
 )
 
 // A Site's proxy brings that Site's secrets to a node, so a node must not choose its Site. A Site selects on
@@ -29,6 +30,9 @@ type claims struct {
 	Held []string `json:"held,omitempty"`
 	// Stays is set while the node no longer matches Site, and stays because that is its own doing.
 	Stays bool `json:"stays,omitempty"`
+	// Tied is set while other Sites of Site's priority match a joined machine too. It does not name
+	// them, because with many shops on one range each new shop would then change every Node.
+	Tied bool `json:"tied,omitempty"`
 }
 
 // membership says which Sites a node may be in.
@@ -57,11 +61,16 @@ func (snap *Snapshot) membershipOf(node *Node, d *draft, join *Join) membership 
 	if known && last.Site != "" && !snap.HasSite(now.Site) {
 		now.Site = last.Site // a mistyped approval must not take the node out of its Site
 	}
-	matched := snap.match(node, visible{d: d}, node.InternalIPs)
 	home := snap.sites[now.Site]
 	if home != nil && home.DeletionTimestamp != nil {
 		home = nil
 	}
+	var joinedTo *site
+	if d.joined {
+		joinedTo = home
+	}
+	var matched []*site
+	matched, now.Tied = preferJoined(snap.match(node, visible{d: d}, node.InternalIPs), joinedTo)
 	// holdAllBut keeps the node where it was, which is nil for no Site.
 	holdAllBut := func(was *site) {
 		now.Held, now.Stays = nil, false
@@ -71,7 +80,7 @@ func (snap *Snapshot) membershipOf(node *Node, d *draft, join *Join) membership 
 			}
 		}
 		// A node that has not joined and matches no Site leaves, as it does when the operator says so.
-		now.Stays = was != nil && (node.Joined() || join != nil || len(matched) > 0)
+		now.Stays = was != nil && (d.joined || len(matched) > 0)
 	}
 
 	switch known = known && last.Site == now.Site; {
@@ -82,9 +91,21 @@ func (snap *Snapshot) membershipOf(node *Node, d *draft, join *Join) membership 
 		// The node has just joined, or the operator has just named its Site.
 		holdAllBut(home)
 	default:
+		earlier := matched
+		changed := !slices.Equal(last.Addresses, now.Addresses) || !maps.Equal(last.Labels, now.Labels)
+		if changed {
+			earlier, _ = preferJoined(snap.match(node, visible{d: d.withClaims(last.Labels)}, last.Addresses), joinedTo)
+		}
+		if last.Tied && !slices.Contains(earlier, home) {
+			// When one of many shops on a range closes, its machines do not fall to the next.
+			last.Held = nil
+			for _, s := range earlier {
+				last.Held = append(last.Held, s.Name)
+			}
+		}
 		now.Held, now.Stays = last.Held, last.Stays
-		if !slices.Equal(last.Addresses, now.Addresses) || !maps.Equal(last.Labels, now.Labels) {
-			before := last.allow(snap.match(node, visible{d: d.withClaims(last.Labels)}, last.Addresses), home)
+		if changed {
+			before := last.allow(earlier, home)
 			if was, is := first(before), first(matched); was != is && (was != nil || is != home) {
 				holdAllBut(was)
 				if was != nil {
@@ -109,6 +130,21 @@ func (snap *Snapshot) membershipOf(node *Node, d *draft, join *Join) membership 
 	}
 	m.claims = now
 	return m
+}
+
+// preferJoined lets a machine's token decide between Sites of one priority, and reports whether it had to. home is the
+// Site of a joined machine, or nil. A Site that has neither ranges nor a selector matches just the machines whose home it is.
+func preferJoined(matched []*site, home *site) (_ []*site, tied bool) {
+	if home != nil && home.matcher != nil && home.Spec.TokenOnly() {
+		matched = append(matched, home)
+		slices.SortFunc(matched, func(a, b *site) int { return v1alpha1.CompareRank(a.Site, b.Site) })
+	}
+	if !slices.Contains(matched, home) {
+		return matched, false
+	}
+	all := len(matched)
+	matched = slices.DeleteFunc(matched, func(s *site) bool { return s != home && s.Spec.Priority == home.Spec.Priority })
+	return matched, len(matched) < all
 }
 
 // allow returns the matched Sites that are not held. A node that stays has its home as the last resort.
@@ -171,11 +207,7 @@ func (snap *Snapshot) markOutside(d *draft, m membership, site string, joined bo
 func selectorKeysOf(sites []*Site) string {
 	keys := sets.New[string]()
 	for _, s := range sites {
-		selector := s.Spec.NodeSelector.LabelSelector()
-		keys.Insert(slices.Collect(maps.Keys(selector.MatchLabels))...)
-		for _, requirement := range selector.MatchExpressions {
-			keys.Insert(requirement.Key)
-		}
+		keys.Insert(s.Spec.NodeSelector.Keys()...)
 	}
 	return strings.Join(sets.List(keys), ",")
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/state"
+	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/plan"
 )
 
@@ -44,6 +45,8 @@ type model struct {
 type approval struct {
 	id    string
 	nodes []string
+	// evicts is set if it was shown for a taint.
+	evicts bool
 }
 
 func TestModel(t *testing.T) {
@@ -73,6 +76,7 @@ func newModel(t *testing.T, seed uint64) *model {
 	for _, name := range slices.Sorted(maps.Keys(m.nodes)) {
 		m.nodes[name].Labels[corev1.LabelArchStable] = pick(m, "amd64", "arm64")
 		m.nodes[name].Labels[foreignRole] = ""
+		m.nodes[name].Spec.Taints = append(m.nodes[name].Spec.Taints, foreignTaint)
 		if labels := m.nodes[name].Labels; m.IntN(2) == 0 {
 			labels[api.LabelJoined], labels[api.LabelJoinedSite] = "true", labels["where"]
 		}
@@ -100,7 +104,7 @@ func (m *model) step() {
 	pick(m,
 		m.editProxy, m.editProxy, m.editProxy, m.editSelector, m.deleteSite, m.editConfig, m.editProviderDaemonSet, m.deleteOurDaemonSet,
 		m.relabel, m.relabel, m.toggleLinks, m.toggleLinks, m.toggleForeignProxy, m.toggleRefusal, m.toggleWebhook, m.toggleNodeWebhook,
-		m.useBrake, m.useBrake, m.useBrake, m.retry, m.restart, m.restart, m.loseInput, m.rest, m.claimAnotherSite,
+		m.useBrake, m.useBrake, m.useBrake, m.retry, m.restart, m.restart, m.loseInput, m.rest, m.claimAnotherSite, m.editNodeSettings, m.editNodeSettings,
 	)()
 }
 
@@ -111,6 +115,16 @@ func (m *model) editProxy() {
 		`kubeProxy: {image: "registry.example/kube-proxy-arm64:v1.34.3"}`)
 	m.note("Site %s gets %s", site, settings)
 	m.change(site, settings)
+}
+
+func (m *model) editNodeSettings() {
+	if site := m.findSite(m.anySite()); site != nil {
+		settings := pick(m, "{taints: []}", "{labels: {where: b, tier: "+site.Name+"}, "+shopTaint+"}", "{"+evictTaint+"}", "{labels: {tier: all}, "+evictTaint+"}")
+		m.note("Site %s gives its nodes %s", site.Name, settings)
+		spec := parse[v1alpha1.SiteSpec](m.t, settings)
+		site.Spec.Labels, site.Spec.Taints = spec.Labels, spec.Taints
+		site.Generation++
+	}
 }
 
 func (m *model) editSelector() {
@@ -258,10 +272,14 @@ func (m *model) lookAtBrakes() {
 		if _, known := m.shown[site.Name]; known || site.Status.Brake.ID == "" {
 			continue
 		}
+		evicts := len(site.Status.Brake.Taints) > 0
 		held := slices.DeleteFunc(slices.Sorted(maps.Keys(m.nodes)), func(name string) bool {
+			if evicts {
+				return !slices.ContainsFunc(site.Status.Removals.Held, func(group v1alpha1.HeldNodes) bool { return slices.Contains(group.Nodes, name) })
+			}
 			return m.nodes[name].Labels[api.LabelSite] != site.Name || m.nodes[name].Annotations[api.AnnotationReason] != string(api.ReasonHeld)
 		})
-		m.shown[site.Name] = approval{site.Status.Brake.ID, held}
+		m.shown[site.Name] = approval{site.Status.Brake.ID, held, evicts}
 	}
 }
 
@@ -271,7 +289,7 @@ func (m *model) useBrake() {
 	if shown, found := m.shown[name]; found && m.findSite(name) != nil {
 		m.note("the operator approves %s of Site %s, which was shown with %v", shown.id, name, shown.nodes)
 		m.findSite(name).Annotations[api.AnnotationApprove] = shown.id
-		m.referee.approve(shown.nodes)
+		m.referee.approve(shown)
 	}
 	delete(m.shown, name)
 }

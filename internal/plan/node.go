@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/mooring-dev/mooring/api"
@@ -27,7 +28,7 @@ type NodePlan struct {
 	// Row is the index in Table of the row that won, and Evidence says why it did.
 	Row      int
 	Evidence string
-	// Owned holds the roles and synced labels that are ours, each with why it is there.
+	// Owned holds the roles, synced labels and Site's labels that are ours, each with why it is there.
 	Owned    map[string]string
 	Warnings []api.LabelWarning
 	// BadRoles are the values that newly failed to name a role.
@@ -44,8 +45,10 @@ type NodePlan struct {
 	// SyncedPod is a proxy whose readiness gate should open.
 	SyncedPod *Pod
 
-	liftTaint bool
-	requests  [writeCount]request
+	// siteLabels are the keys in Owned that are the Site's, and so are neither a rule's roles nor synced.
+	siteLabels []string
+	liftTaint  bool
+	requests   [writeCount]request
 
 	Timers Timers
 	// RecheckAt is when a timer ends and the node must be planned again, or zero.
@@ -71,8 +74,8 @@ type Event struct {
 	Message string
 }
 
-// PlanNode decides one node's labels, in the order cloud, synced, Site, roles,
-// and then who proxies it.
+// PlanNode decides one node's labels, in the order cloud, synced, Site, the Site's labels, roles,
+// and then its taints and who proxies it.
 func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	node := in.Node
 	p := NodePlan{Timers: in.Timers}
@@ -82,6 +85,9 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	}
 
 	base := newDraft(node, b.owned)
+	if base.joined = node.Joined() || in.Join != nil; base.joined {
+		snap.adopt(base, snap.homeSite(node, in.Join))
+	}
 	base.setCloud()
 	snap.sync.apply(base)
 	member := snap.membershipOf(node, base, in.Join)
@@ -91,7 +97,7 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	if len(matched) > 0 {
 		s.site, winner = matched[0], matched[0].Name
 	}
-	d := base.inSite(winner, snap.roles)
+	d := snap.inSite(base, winner, winner)
 	s.labels = d.withStored(b.rejectedLabels()).labels
 	s.competing = snap.withCompetingProxies(node, s.labels)
 	s.takeover = p.Timers.takeover(s.competing, snap.Config.KubeProxy.TakeoverDelay.Duration, in.Now)
@@ -106,11 +112,13 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	if place = b.attainable(node, wanted); place.reason == api.ReasonLabelsBlocked {
 		p.Evidence += ", but the API server does not store the change to its labels"
 	}
+	// A node that stays in a Site keeps that Site's labels, roles and taints. One that waits for its first site label does not wait for them.
+	follows := cmp.Or(place.site, winner)
 	if place.site != winner {
-		d = base.inSite(place.site, snap.roles) // a node that stays in a Site keeps that Site's roles
+		d = snap.inSite(base, place.site, follows)
 	}
 	d.set(api.LabelKubeProxy, when(place.managed, api.KubeProxyManaged))
-	snap.markOutside(d, member, wanted.site, node.Joined() || in.Join != nil)
+	snap.markOutside(d, member, wanted.site, base.joined)
 
 	switch {
 	case snap.paused(node.Labels.Get(api.LabelSite)) || snap.paused(winner):
@@ -118,8 +126,17 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	case Table[p.Row].keep >= keepUntilReplaced && snap.ours[winner] == nil && snap.notReady(s.site) == nil:
 		p.Blocked, place.disruption = BlockedByDaemonSet, 0
 	}
+	// A node has one Disruption at a time, so one that is leaving its Site gets none of that Site's NoExecute taints.
+	var toEvict Permission
+	if place.disruption == 0 && p.Blocked == "" && (!node.Managed() || follows == node.Labels.Get(api.LabelSite)) {
+		toEvict = cmp.Or(in.Permission, PermissionHeld)
+	}
+	taints := snap.planTaints(d, follows, toEvict, &b)
 	p.planHealth(s, place)
-	p.planWrites(in, &b, d, wanted, place)
+	p.planWrites(in, &b, d, taints, wanted, place)
+	if taints.evicts {
+		place.disruption = DisruptionEvict
+	}
 	p.summarize(s, place, matched, in.Permission)
 	p.Summary.MoveRefused = place.disruption == DisruptionMove && b.isWaiting(fieldSite, in.Now)
 	return p

@@ -43,7 +43,7 @@ func (p *NodePlan) IsRetry(w Write) bool { return p.requests[w].isRetry }
 
 // planWrites lists all that differs from the stored node, most urgent first, and picks what to send now.
 // The draft is for place, which differs from wanted while one of the proxy's labels is rejected.
-func (p *NodePlan) planWrites(in NodeInput, b *setbacks, d *draft, wanted, place placement) {
+func (p *NodePlan) planWrites(in NodeInput, b *setbacks, d *draft, taints taintPlan, wanted, place placement) {
 	node := in.Node
 	proxy := proxyChanges(node, wanted)
 	removals, additions := labelChanges(node.Labels.Set(), d.labels, proxy)
@@ -55,8 +55,11 @@ func (p *NodePlan) planWrites(in NodeInput, b *setbacks, d *draft, wanted, place
 		changes = append(changes, change{field: fieldTaint, events: []Event{event}})
 	}
 	changes = slices.Concat(changes, differ(fieldSelectorKeys, node.SelectorKeys, d.selectorKeys), differ(fieldClaims, node.Claims, d.claims))
-	// If the patch is split, this order keeps each of our labels on record for as long as it is on the Node.
-	changes = slices.Concat(changes, removals, differ(fieldOwnership, node.Owned, d.ownership()), additions, p.healthChanges(node))
+	// If the patch is split, this order keeps each of our labels and taints on record for as long as it is on the Node.
+	records := slices.Concat(differ(fieldOwnership, node.Owned, d.ownership()), differ(fieldSiteOwnership, node.SiteOwned, d.siteRecord(taints.owned)))
+	receipts := slices.DeleteFunc(slices.Clone(removals), func(c change) bool { return !c.removesReceipt() })
+	removals = slices.DeleteFunc(removals, change.removesReceipt)
+	changes = slices.Concat(changes, removals, taints.removals, records, taints.additions, additions, receipts, p.healthChanges(node))
 
 	isPending := func(f field) bool { return hasChange(changes, f) || f.selectsProxy() && wanted.disruption != 0 }
 	b.noteUndone(changes, in.Previous, in.Now)
@@ -71,6 +74,8 @@ func (p *NodePlan) planWrites(in NodeInput, b *setbacks, d *draft, wanted, place
 
 	p.Warnings, p.Owned = d.warnings, d.roles
 	maps.Copy(p.Owned, d.synced)
+	maps.Copy(p.Owned, d.fromSite)
+	p.siteLabels = slices.Collect(maps.Keys(d.fromSite))
 	p.schedule(in, b, changes)
 	p.Patch, p.Events = patchOf(p.requests[WritePatch].changes)
 	if len(warnings) > 0 && len(warnings[0].events) > 0 && hasChange(p.requests[WritePatch].changes, fieldWarnings) {
@@ -202,7 +207,7 @@ type WriteResult struct {
 	Write Write
 	// Refusal is the error, if the write was refused.
 	Refusal string
-	// Node is the stored result of a patch or a condition. If the patch lifts no taint, its metadata is enough.
+	// Node is the stored result of a patch or a condition. If the patch changes no taint, its metadata is enough.
 	Node *Node
 	// Pod is the stored result of opening a readiness gate.
 	Pod *Pod
@@ -234,7 +239,9 @@ func (t *Timers) Record(node *Node, p *NodePlan, result WriteResult, now time.Ti
 			b.fields = append(b.fields, *s)
 		}
 		if sent.isRetry || len(b.fields) > 0 {
-			b.owned = ownedAfter(newDraft(node, planned.owned), sent.changes, result.Node)
+			b.owned = slices.DeleteFunc(ownedAfter(newDraft(node, planned.owned), sent.changes, result.Node), func(key string) bool {
+				return slices.Contains(p.siteLabels, key)
+			})
 		}
 	}
 	t.setbacks = b.orNil()

@@ -24,6 +24,9 @@ const (
 	window      = 10 * time.Minute
 )
 
+// foreignTaint is on every node of a model, and is not Mooring's.
+var foreignTaint = taint("theirs:PreferNoSchedule")
+
 // referee checks the promises of docs/architecture.md. It judges by what happens on the
 // machines and by the numbers in docs/sites.md, and shares no logic with the plan.
 type referee struct {
@@ -31,6 +34,8 @@ type referee struct {
 	last map[string]observation
 	// approved are the nodes that were shown with an id that the operator has approved.
 	approved sets.Set[string]
+	// mayEvict are those that were shown with the id of a NoExecute taint, and evicted those that have one.
+	mayEvict, evicted sets.Set[string]
 	// excused are the nodes whose proxy the operator, and not Mooring, has taken away.
 	excused sets.Set[string]
 	// stopped holds when Mooring stopped a node's working proxy, until that node has Services again.
@@ -56,11 +61,18 @@ type loss struct {
 func newReferee(f *fleet) *referee {
 	return &referee{
 		fleet: f, last: map[string]observation{}, approved: sets.New[string](), excused: sets.New[string](),
+		mayEvict: sets.New[string](), evicted: sets.New[string](),
 		stopped: map[string]time.Time{}, members: map[string]map[string]time.Time{"a": {}, "b": {}, "c": {}},
 	}
 }
 
-func (r *referee) approve(nodes []string) { r.approved.Insert(nodes...) }
+func (r *referee) approve(shown approval) {
+	if shown.evicts {
+		r.mayEvict.Insert(shown.nodes...)
+	} else {
+		r.approved.Insert(shown.nodes...)
+	}
+}
 
 func (r *referee) excuse(node string) {
 	r.excused.Insert(node)
@@ -79,6 +91,7 @@ func (r *referee) check() {
 	for _, name := range slices.Sorted(maps.Keys(r.machines)) {
 		r.checkLosses(name)
 		r.checkNode(name)
+		r.checkTaints(name)
 	}
 	for _, ds := range r.DaemonSets {
 		if ds.Stored == nil {
@@ -169,12 +182,36 @@ func (r *referee) checkNode(name string) {
 	}
 }
 
+// checkTaints sees that no pod is evicted but on the operator's word, and that no taint is lost or made up.
+func (r *referee) checkTaints(name string) {
+	taints := r.nodes[name].Spec.Taints
+	if !slices.Contains(taints, foreignTaint) || slices.ContainsFunc(taints, func(t corev1.Taint) bool { return t.Key == api.TaintOutside }) {
+		r.t.Fatalf("promise 3: %s has lost a foreign taint, or has one that it did not register with: %v", name, taints)
+	}
+	switch {
+	case !slices.ContainsFunc(taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }):
+		r.evicted.Delete(name)
+	case !r.evicted.Has(name) && !r.mayEvict.Has(name):
+		r.t.Fatalf("promise 8: %s got a NoExecute taint with no approval", name)
+	case !r.evicted.Has(name):
+		r.evicted.Insert(name)
+		r.mayEvict.Delete(name)
+	}
+}
+
 // checkAtRest checks what may take a while: that a bad change has undone itself, and that whatever is still wrong is reported.
 func (r *referee) checkAtRest() {
 	for _, name := range r.machinesWhere(func(m *machine) bool { return m.linkDownSince.IsZero() }) {
 		m, site := r.machines[name], r.findSite(r.nodes[name].Labels[api.LabelSite])
 		if m.foreignProxy && m.pod != nil {
 			r.t.Fatalf("promise 1: %s has two proxies", name)
+		}
+		var tier string
+		if site != nil {
+			tier = string(site.Spec.Labels["tier"])
+		}
+		if got := r.nodes[name].Labels["tier"]; got != tier && len(r.WriteErrors) == 0 {
+			r.t.Fatalf("%s has the label tier=%s, and its Site asks for %q", name, got, tier)
 		}
 		if m.hasServices() || site == nil || len(r.WriteErrors) > 0 {
 			continue

@@ -48,6 +48,12 @@ func (r roleRules) isProtected(role string) bool {
 	return slices.ContainsFunc(r.protected, func(p string) bool { return strings.EqualFold(p, role) })
 }
 
+// protects reports whether a label is that of a protected role.
+func (r roleRules) protects(key string) bool {
+	role, isRole := strings.CutPrefix(key, api.RolePrefix)
+	return isRole && r.isProtected(role)
+}
+
 func (r roleRules) apply(d *draft) {
 	if d.readOnly {
 		return
@@ -56,7 +62,7 @@ func (r roleRules) apply(d *draft) {
 	replace := r.mode == config.RoleModeReplace && len(given) > 0
 	for key := range d.labels {
 		role, isRole := strings.CutPrefix(key, api.RolePrefix)
-		if !isRole || given[key] != "" || r.isProtected(role) {
+		if !isRole || given[key] != "" || d.fromSite[key] != "" || r.isProtected(role) {
 			continue
 		}
 		if replace || d.roles[key] != "" && r.mode != config.RoleModeAdd {

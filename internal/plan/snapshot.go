@@ -135,6 +135,9 @@ func (snap *Snapshot) resolveSite(in *Site) *site {
 	}
 	err := cmp.Or(in.Unreadable, checkSiteName(in.Name))
 	if err == nil {
+		err = in.Spec.CheckNodeSettings()
+	}
+	if err == nil {
 		s.matcher, err = in.Spec.Matcher()
 	}
 	if err == nil {

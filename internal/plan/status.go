@@ -121,15 +121,18 @@ func (sp *sitePlanner) braking(brake v1alpha1.Brake) *problem {
 	if brake.ID == "" {
 		return nil
 	}
+	release := fmt.Sprintf("Revert the change, or release it: kubectl annotate --overwrite site %s %s=%s", sp.Name, api.AnnotationApprove, brake.ID)
+	if len(brake.Taints) > 0 {
+		return &problem{v1alpha1.ReasonHeld, fmt.Sprintf(
+			"%s would lose the pods that do not tolerate %s. %s", nodeCount(int(brake.Nodes)), list(brake.Taints), release)}
+	}
 	cause := "they are no longer in a Site that runs one"
 	if sp.site.DeletionTimestamp != nil {
 		cause = "the Site is being deleted"
 	} else if !sp.site.enabled {
 		cause = "the managed kube-proxy is switched off"
 	}
-	return &problem{v1alpha1.ReasonHeld, fmt.Sprintf(
-		"%s would lose the only proxy, because %s. Revert the change, or release it: kubectl annotate --overwrite site %s %s=%s",
-		nodeCount(int(brake.Nodes)), cause, sp.Name, api.AnnotationApprove, brake.ID)}
+	return &problem{v1alpha1.ReasonHeld, fmt.Sprintf("%s would lose the only proxy, because %s. %s", nodeCount(int(brake.Nodes)), cause, release)}
 }
 
 func (sp *sitePlanner) overlap() *problem {

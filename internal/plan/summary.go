@@ -123,7 +123,7 @@ func (n *NodeSummary) Sites() []string {
 // DecidingSite returns the Site that decides the node's Disruption, or "" if there is none.
 func (n *NodeSummary) DecidingSite() string {
 	switch n.Disruption {
-	case DisruptionRemove:
+	case DisruptionRemove, DisruptionEvict:
 		return n.Site
 	case DisruptionMove:
 		return n.Winner

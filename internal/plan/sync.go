@@ -54,6 +54,8 @@ func (s syncRules) apply(d *draft) {
 			matched[key] = ""
 		case !hostMaySet(key):
 			d.warn(api.WarningLabelRefused, fmt.Sprintf("a host may not set the label %s: remove it from /etc/mooring/labels.d", key))
+		case d.fromSite[key] != "" && current != host[key]:
+			d.warn(api.WarningLabelCollision, fmt.Sprintf("the label %s is %q by the node's Site and %q on the host: the Site's stays", key, current, host[key]))
 		case foreign && current != host[key]:
 			d.warn(api.WarningLabelCollision, fmt.Sprintf(
 				"the label %s is %q on the Node and %q on the host: no synced label changes until one of the two is changed", key, current, host[key]))

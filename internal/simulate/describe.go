@@ -43,8 +43,9 @@ func (s *simulation) describe(ctx context.Context, pods []*plan.Pod) {
 		s.observed.addTo(&n, node)
 		n.Unserved, n.Doubled, n.ProviderFailure = present.Summary.Unserved, present.Summary.Doubled, present.Summary.ProviderFailure
 		n.Marks, n.Planned = first.snapshot.Marks(node), n.Stored
+		n.SiteLabels, n.SiteTaints = node.FromSite()
 		if s.result.Planned {
-			s.addOutcome(&n, m.nodes[i], &last.nodes[i])
+			s.addOutcome(&n, node, m.nodes[i], &last.nodes[i])
 		}
 		s.result.Nodes = append(s.result.Nodes, n)
 
@@ -106,15 +107,27 @@ func (s *simulation) reach(node *plan.Node, planned plan.Reachability, agentRuns
 	}
 }
 
-func (s *simulation) addOutcome(n *Node, final *plan.Node, p *plan.NodePlan) {
+func (s *simulation) addOutcome(n *Node, stored, final *plan.Node, p *plan.NodePlan) {
 	end := describeNode(final)
 	n.Planned = end.Stored
 	n.Planned.Reason = p.Summary.Reason
 	n.Row, n.Evidence, n.Owned, n.Warnings = p.Row, p.Evidence, p.Owned, p.Warnings
 	n.LabelChanges, n.LiftGate = compare(n.Labels, end.Labels), n.Gated && !end.Gated
+	n.TaintChanges = compare(taintValues(stored), taintValues(final))
 	n.Paused = s.result.Config.Paused || s.siteResults[n.Stored.Site].Paused || s.siteResults[n.Planned.Site].Paused
 	_, starting := n.CurrentFacts.Foreign(facts.Starting)
 	n.Delayed = n.Planned.Reason == api.ReasonWaiting && !starting
+}
+
+// taintValues returns the node's taints but for the gate, by api.TaintID.
+func taintValues(node *plan.Node) map[string]string {
+	values := map[string]string{}
+	for _, t := range node.Taints {
+		if t.Key != api.TaintServicesNotReady {
+			values[api.TaintID(t)] = t.Value
+		}
+	}
+	return values
 }
 
 func statusOf(p plan.SitePlan) v1alpha1.SiteStatus {

@@ -134,6 +134,9 @@ type Node struct {
 	Labels         labels.Set
 	Linux, Offline bool
 	Gated          bool
+	// SiteLabels and SiteTaints are the label keys and the taints that the Node has from a Site.
+	SiteLabels []string
+	SiteTaints []corev1.Taint
 	// MayRunCoordinator is false on an outside node, unless the operator has labelled it.
 	RunsCoordinator, MayRunCoordinator bool
 	// AgentRuns is also false if the pods could not be listed.
@@ -167,8 +170,10 @@ type Node struct {
 	// Paused is set if its changes wait for a pause to end.
 	Paused       bool
 	LabelChanges []Change
+	// TaintChanges are keyed by api.TaintID. They leave out the gate.
+	TaintChanges []Change
 	LiftGate     bool
-	// Owned maps the roles and synced labels that would be ours to why they are there.
+	// Owned maps the roles, synced labels and Site's labels that would be ours to why they are there.
 	Owned    map[string]string
 	Warnings []api.LabelWarning
 
@@ -200,7 +205,9 @@ type Reach struct {
 }
 
 // Changes reports whether the coordinator would write to the node.
-func (n *Node) Changes() bool { return len(n.LabelChanges) > 0 || n.LiftGate || n.ReasonChanges() }
+func (n *Node) Changes() bool {
+	return len(n.LabelChanges)+len(n.TaintChanges) > 0 || n.LiftGate || n.ReasonChanges()
+}
 
 // ReasonChanges reports whether the stored reason would be replaced.
 func (n *Node) ReasonChanges() bool {

@@ -38,15 +38,15 @@ type Placement struct {
 	Labels labels.Set
 	// Ranges are the Site's nodeCIDRs.
 	Ranges []netip.Prefix
-	// OverlappingSites maps each Site of higher rank to the ranges in which it would take the node.
+	// OverlappingSites is always empty, because a machine enters the Site that it joins whatever other Sites match it.
 	OverlappingSites map[string][]netip.Prefix
 	// Notes say what was overridden, and what cannot be checked in advance.
 	Notes []string
 }
 
-// Place adds the labels that the provider and the Site need. It fails if the node would not end up in the Site.
+// Place adds the labels that the provider and the Site need. It fails if the node would not match the Site.
 func Place(r Request) (Placement, error) {
-	p := Placement{Labels: labels.Merge(r.Labels, nil), OverlappingSites: map[string][]netip.Prefix{}}
+	p := Placement{Labels: labels.Merge(r.Labels, nil)}
 	for _, key := range slices.Sorted(maps.Keys(r.Labels)) {
 		if err := checkSettable(key, r.Labels[key], r.Roles); err != nil {
 			return Placement{}, fmt.Errorf("--label: %w", err)
@@ -65,7 +65,10 @@ func Place(r Request) (Placement, error) {
 	if err := p.matchSite(r, known); err != nil {
 		return Placement{}, fmt.Errorf("the node cannot match Site %s: %w", r.Site.Name, err)
 	}
-	return p, p.checkOverlaps(r, labels.Merge(p.Labels, known))
+	if err := p.addSiteLabels(&r.Site.Spec); err != nil {
+		return Placement{}, fmt.Errorf("the Site %s: %w", r.Site.Name, err)
+	}
+	return p, nil
 }
 
 // matchSite adds the labels that the Site's selector needs. If the selector needs one of the
@@ -121,39 +124,28 @@ func valueFor(key string, requirements labels.Requirements) (string, bool) {
 	return "", false
 }
 
-// checkOverlaps fails if a Site of higher rank is certain to take the node, and records those that might.
-func (p *Placement) checkOverlaps(r Request, nodeLabels labels.Set) error {
-	for _, other := range r.Sites {
-		if _, invalid := other.Spec.Matcher(); invalid != nil || other.Spec.TokenOnly() || other.DeletionTimestamp != nil || v1alpha1.CompareRank(&other, r.Site) >= 0 {
-			continue
+// addSiteLabels adds those of spec.labels that a kubelet may set, so that they are there before the first pod. The coordinator
+// adds the others. Each label and taint of the Site's gets a receipt, by which it goes when the Site no longer lists it.
+func (p *Placement) addSiteLabels(spec *v1alpha1.SiteSpec) error {
+	if err := spec.CheckNodeSettings(); err != nil {
+		return err
+	}
+	own := spec.NodeLabels()
+	for _, key := range slices.Sorted(maps.Keys(own)) {
+		switch given, isGiven := p.Labels[key]; {
+		case slices.Contains(spec.NodeSelector.Keys(), key) || checkSettable(key, own[key], nil) != nil:
+		case isGiven && given != own[key]:
+			return fmt.Errorf("it gives its nodes %s=%s: leave out --label %[1]s=%[3]s, or change spec.labels", key, own[key], given)
+		case !isGiven:
+			p.Labels[key], p.Labels[api.LabelReceipt(key, own[key])] = own[key], ""
 		}
-		ranges, _ := v1alpha1.ParseCIDRs(other.Spec.NodeCIDRs)
-		if selector, _ := metav1.LabelSelectorAsSelector(other.Spec.NodeSelector.LabelSelector()); !selector.Matches(nodeLabels) {
-			continue
-		}
-		if len(ranges) == 0 || containsAny(ranges, r.Addresses) || len(p.Ranges) > 0 && covers(ranges, p.Ranges) {
-			return fmt.Errorf("this node would land in Site %s, which outranks %s: raise the priority of %[2]s, or give the node labels or an address that %[1]s does not match", other.Name, r.Site.Name)
-		}
-		// The node's address is not known yet, so the script's preflight check compares it with these ranges.
-		for _, theirs := range ranges {
-			if len(r.Addresses) == 0 && (len(p.Ranges) == 0 || slices.ContainsFunc(p.Ranges, theirs.Overlaps)) {
-				p.OverlappingSites[other.Name] = append(p.OverlappingSites[other.Name], theirs)
-			}
-		}
+	}
+	for _, taint := range spec.NodeTaints() {
+		p.Labels[api.TaintReceipt(taint)] = ""
 	}
 	return nil
 }
 
 func containsAny(ranges []netip.Prefix, addresses []netip.Addr) bool {
 	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return slices.ContainsFunc(addresses, r.Contains) })
-}
-
-// covers reports whether every inner range lies within an outer one.
-func covers(outer, inner []netip.Prefix) bool {
-	for _, in := range inner {
-		if !slices.ContainsFunc(outer, func(out netip.Prefix) bool { return out.Bits() <= in.Bits() && out.Contains(in.Addr()) }) {
-			return false
-		}
-	}
-	return true
 }

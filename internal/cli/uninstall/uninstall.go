@@ -66,6 +66,8 @@ type NodePlan struct {
 	plan.Marks
 	// Gate is set if the Node has the taint api.TaintServicesNotReady.
 	Gate bool `json:"gate,omitempty"`
+	// KeptTaints are the taints that the Node has from its Site. They stay, or any workload could land on it.
+	KeptTaints []string `json:"keptTaints,omitempty"`
 }
 
 // Plan reads the cluster, and tries every kind of write as a dry run, so that
@@ -84,7 +86,11 @@ func (u *Uninstaller) Plan(ctx context.Context) (*Plan, error) {
 		if !needsCleaning(&n) {
 			continue
 		}
-		p.Nodes = append(p.Nodes, NodePlan{n.Name, n.Marks, n.Gated})
+		cleaning := NodePlan{Name: n.Name, Marks: n.Marks, Gate: n.Gated}
+		for _, taint := range n.SiteTaints {
+			cleaning.KeptTaints = append(cleaning.KeptTaints, taint.ToString())
+		}
+		p.Nodes = append(p.Nodes, cleaning)
 		if _, successor := n.CurrentFacts.Foreign(facts.Live); n.Stored.Managed && !successor {
 			p.Dependent = append(p.Dependent, n.Name)
 		}

@@ -43,6 +43,8 @@ spec:
       nodeSelector:
         {{- merge (dict "kubernetes.io/os" "linux") ($coordinator.nodeSelector | default dict) | toYaml | nindent 8 }}
       {{- $tolerations := $coordinator.tolerations | default list }}
+      {{- /* The required affinity keeps it off outside nodes. This lets it onto one that the operator has labelled for it. */}}
+      {{- $tolerations = append $tolerations (dict "key" "mooring.dev/outside" "operator" "Exists") }}
       {{- if $coordinator.hostNetwork }}
       {{- range list "node.kubernetes.io/not-ready" "node.kubernetes.io/network-unavailable" "node.cloudprovider.kubernetes.io/uninitialized" }}
       {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists" "effect" "NoSchedule") }}

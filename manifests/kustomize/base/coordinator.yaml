@@ -52,6 +52,8 @@ spec:
           operator: Exists
         - key: CriticalAddonsOnly
           operator: Exists
+        - key: mooring.dev/outside
+          operator: Exists
       # Root on the coordinator's node holds the cluster, so it runs on no outside node that you have not labelled for it.
       affinity:
         nodeAffinity:
