@@ -56,7 +56,22 @@ monitoring: {podMonitors: true, alerts: true, dashboard: true, interval: 1s}
 		p.await(query)
 	}
 
+	t.Log("no alert is pending in a healthy cluster, and real faults raise theirs")
+	p.awaitAlerts()
+	c.kubectl("patch", "site/factory", "--type=merge", `--patch={"spec":{"nodeSelector":{"matchLabels":{"where":"factroy"}}}}`)
+	expect.Must(t, c.Apply(t.Context(), "{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: broken}, spec: {nodeCIDRs: [10.0.0.0/99]}}"))
+	p.awaitAlerts("MooringBrakeEngaged", "MooringSiteNotReady")
+	c.kubectl("patch", namespace, "configmap/"+api.ConfigName, "--type=merge",
+		`--patch={"metadata":{"annotations":{"mooring.dev/paused":"true"}},"data":{"config.yaml":"roleMode: always"}}`)
+	p.awaitAlerts("MooringBrakeEngaged", "MooringConfigInvalid", "MooringPaused", "MooringSiteNotReady")
+
 	t.Log("every query names only metrics and labels that exist")
+	// Two metrics have series only while a Service is at fault, and a node is unchecked.
+	c.kubectl("patch", namespace, "configmap/"+api.ConfigName, "--type=merge",
+		`--patch={"metadata":{"annotations":null},"data":{"config.yaml":"checks: {services: [{namespace: default, name: missing}]}"}}`)
+	p.await("mooring_service_fault_nodes")
+	expect.Must(t, c.Apply(t.Context(), "{apiVersion: v1, kind: Node, metadata: {name: silent, labels: {where: factroy}}}"))
+	defer c.kubectl("delete", "node/silent")
 	rules, err := p.rules(t.Context())
 	expect.Must(t, err)
 	for _, rule := range rules {
@@ -76,15 +91,6 @@ monitoring: {podMonitors: true, alerts: true, dashboard: true, interval: 1s}
 			t.Errorf("docs/metrics.md does not list %s", name)
 		}
 	}
-
-	t.Log("no alert is pending in a healthy cluster, and real faults raise theirs")
-	p.awaitAlerts()
-	c.kubectl("patch", "site/factory", "--type=merge", `--patch={"spec":{"nodeSelector":{"matchLabels":{"where":"factroy"}}}}`)
-	expect.Must(t, c.Apply(t.Context(), "{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: broken}, spec: {nodeCIDRs: [10.0.0.0/99]}}"))
-	p.awaitAlerts("MooringBrakeEngaged", "MooringSiteNotReady")
-	c.kubectl("patch", namespace, "configmap/"+api.ConfigName, "--type=merge",
-		`--patch={"metadata":{"annotations":{"mooring.dev/paused":"true"}},"data":{"config.yaml":"roleMode: always"}}`)
-	p.awaitAlerts("MooringBrakeEngaged", "MooringConfigInvalid", "MooringPaused", "MooringSiteNotReady")
 
 	t.Log("no log holds a token")
 	for _, pod := range slices.Concat(c.pods(api.AgentName), c.pods(api.CoordinatorName)) {
