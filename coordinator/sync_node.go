@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +23,9 @@ import (
 
 // persistentFailures is how often a write may fail with a server error, in about 13 s, before that counts as a refusal.
 const persistentFailures = 8
+
+// notAboutContent matches the refusals of the authorizer, and of an admission plugin that is not ready.
+var notAboutContent = regexp.MustCompile(`cannot \w+ resource "|not yet ready to handle request`)
 
 // syncNode sends a Node's patch.
 func (l *leader) syncNode(ctx context.Context, name string) error {
@@ -110,8 +114,10 @@ func (l *leader) syncGate(ctx context.Context, name string) error {
 func (l *leader) writeFailed(queue *work.Queue, node *plan.Node, p *plan.NodePlan, write plan.Write, err error) error {
 	// A webhook chooses the status code of its refusal, and one that is slow may outlast our own timeout.
 	byWebhook := strings.Contains(err.Error(), ` webhook "`) || errors.Is(err, context.DeadlineExceeded)
-	persists := apierrors.IsInternalError(err) && (p.IsRetry(write) || queue.NumRequeues(node.Name) >= persistentFailures)
-	if !isRefusal(err) && !byWebhook && !persists {
+	// An API server that has just started forbids everything until its caches have filled. No field is at fault then.
+	mayPass := apierrors.IsInternalError(err) || apierrors.IsForbidden(err) && notAboutContent.MatchString(err.Error())
+	persists := p.IsRetry(write) || queue.NumRequeues(node.Name) >= persistentFailures
+	if refused := isRefusal(err) && !mayPass || mayPass && persists; !refused && !byWebhook {
 		return ignoreNotFound(err)
 	}
 	l.Log.Warn("A write was refused", "node", node.Name, "error", err)

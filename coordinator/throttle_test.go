@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -56,5 +57,27 @@ func TestRetryAfterIsHonoured(t *testing.T) {
 	defer mu.Unlock()
 	if waited := attempts[1].Sub(attempts[0]); waited < time.Second {
 		t.Errorf("it tried again after %v, though Retry-After asked for a second", waited)
+	}
+}
+
+// An API server that has just started refuses every write, until its RBAC and admission caches have filled.
+func TestAStartingAPIServerDoesNotSplitAPatch(t *testing.T) {
+	c := newCluster(t)
+	c.configure("roles: [{fromLabel: pool}, {fromLabel: team}]")
+	refusals := []string{`User "coordinator" cannot patch resource "nodes" in API group "" at the cluster scope`, "not yet ready to handle request"}
+	var attempts atomic.Int32
+	c.start(coordinator.Options{Kubeconfig: c.kubeconfig(func(req request) fault {
+		if !req.IsWrite() || !toNode("one")(req) {
+			return fault{}
+		}
+		if n := int(attempts.Add(1)); n <= len(refusals) {
+			return fault{Status: http.StatusForbidden, Body: refusals[n-1]}
+		}
+		return fault{}
+	})})
+	c.addNodeWith("one", "pool=a,team=b", "")
+	c.awaitLabels("one", "pool=a,role/a,role/b,team=b")
+	if accepted := int(attempts.Load()) - len(refusals); accepted != 1 {
+		t.Errorf("the labels came in %d patches", accepted)
 	}
 }
