@@ -6,7 +6,6 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -98,8 +97,8 @@ func (r request) each(visit func(family uint8, a attributes) bool) error {
 	if err := unix.Sendto(fd, wire, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return err
 	}
-	buffer := buffers.Get().(*batch)
-	defer buffers.Put(buffer)
+	buffer := takeBatch()
+	defer buffer.release()
 	for {
 		// The kernel queues each batch during the system call before, so there is never anything to wait for.
 		n, _, err := unix.Recvfrom(fd, buffer[:], unix.MSG_DONTWAIT)
@@ -129,7 +128,25 @@ func (r request) each(visit func(family uint8, a attributes) bool) error {
 // batch is as large as the kernel makes one part of a dump.
 type batch [32 << 10]byte
 
-var buffers = sync.Pool{New: func() any { return new(batch) }}
+// spareBatches holds enough for the requests that one walk has open at a time. A sync.Pool would drop them at each
+// garbage collection, which is when memory is short.
+var spareBatches = make(chan *batch, 4)
+
+func takeBatch() *batch {
+	select {
+	case b := <-spareBatches:
+		return b
+	default:
+		return new(batch)
+	}
+}
+
+func (b *batch) release() {
+	select {
+	case spareBatches <- b:
+	default:
+	}
+}
 
 // one returns the only reply.
 func (r request) one() (reply attributes, err error) {
