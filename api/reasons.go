@@ -111,6 +111,7 @@ const (
 	NodeExists        CertificateReason = "NodeExists"
 	NameJustGiven     CertificateReason = "NameJustGiven"
 	RequestTooOld     CertificateReason = "RequestTooOld"
+	RecordRefused     CertificateReason = "RecordRefused"
 	ApprovedByCluster CertificateReason = "ApprovedByCluster"
 )
 

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,7 +27,9 @@ func (l *leader) syncJoinRequest(ctx context.Context, name string) error {
 		}
 	}
 	p := snapshot.PlanJoin(in)
-	if err := l.storeJoin(ctx, p.EndToken, p.Record); err != nil {
+	if err := l.storeJoin(ctx, p.EndToken, p.Record); isRefusal(err) {
+		return errors.Join(err, l.answer(ctx, request, plan.RecordRefused(request, err.Error())))
+	} else if err != nil {
 		return err
 	}
 	return l.answer(ctx, request, p.Decision)

@@ -127,6 +127,11 @@ func (in JoinInput) record(at time.Time) JoinPlan {
 	return p
 }
 
+// RecordRefused is the decision on a request whose record the API server refuses to store.
+func RecordRefused(r *Request, refusal string) Decision {
+	return decision(VerdictWarn, api.RecordRefused, "The join of %s cannot be recorded: %s. Let the coordinator write RoleBindings in its namespace.", r.Node, printable(refusal))
+}
+
 // spends returns the ID of the request's token if that is good for one machine, or "".
 func (r *Request) spends() string { return when(r.Terms.OneMachine, r.Token) }
 

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -243,6 +244,16 @@ func TestJoining(t *testing.T) {
 		expectRefusal(t, c.RequestCertificate(t, shared, "Not a name"), api.InvalidRequest, true, "common name")
 	})
 
+	t.Run("no certificate comes before its record", func(t *testing.T) {
+		lift := c.Webhook(t, apiserver.Rule{Resources: []string{"rolebindings"}}, func(context.Context, admissionv1.AdmissionRequest) apiserver.Verdict {
+			return apiserver.Verdict{Refusal: "no bindings here"}
+		})
+		request := c.RequestCertificate(t, shared, "unrecorded")
+		expectRefusal(t, request, api.RecordRefused, false, "no bindings here")
+		lift()
+		request.Issued(t)
+	})
+
 	t.Run("a token of the last release gets nothing", func(t *testing.T) {
 		old, err := c.UserConfig("system:bootstrap:abcdef", "system:bootstrappers", api.GroupTokens)
 		expect.Must(t, err)
@@ -284,5 +295,10 @@ func TestJoining(t *testing.T) {
 		expect.Must(t, err)
 		c.kubectl(t, "create", "clusterrolebinding", "theirs", "--clusterrole=system:node-bootstrapper", "--user=system:bootstrap:theirs")
 		expect.Must(t, register(t, c.RequestCertificate(t, theirs, "aks-1").Issued(t), "aks-1", nil))
+
+		// Where the authorizer allows everything, it must not make every kubelet look like one that joined.
+		almighty, err := c.UserConfig("system:node:aks-2", "system:nodes", "system:masters")
+		expect.Must(t, err)
+		expect.Must(t, register(t, almighty, "aks-2", nil))
 	})
 }

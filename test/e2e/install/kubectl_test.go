@@ -24,6 +24,8 @@ func TestOverlays(t *testing.T) {
 			c.applyAndServe("--kustomize="+c.Checkout("manifests/kustomize/overlays/"+overlay), inside, outside)
 			if overlay == "dev" {
 				c.checkPublicAddresses(outside)
+			} else {
+				c.checkTrust(inside)
 			}
 		})
 	}

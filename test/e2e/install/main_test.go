@@ -26,7 +26,7 @@ const (
 	timeout   = "--timeout=5m"
 )
 
-func TestMain(m *testing.M) { os.Exit(lab.Main(m, lab.Options{Mooring: true})) }
+func TestMain(m *testing.M) { os.Exit(lab.Main(m, lab.Options{Mooring: true, VerifyKubelets: true})) }
 
 // A cluster is the lab for the length of one test, at the end of which Mooring is removed.
 type cluster struct {
