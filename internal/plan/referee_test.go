@@ -56,7 +56,7 @@ type loss struct {
 func newReferee(f *fleet) *referee {
 	return &referee{
 		fleet: f, last: map[string]observation{}, approved: sets.New[string](), excused: sets.New[string](),
-		stopped: map[string]time.Time{}, members: map[string]map[string]time.Time{"a": {}, "b": {}, "c": {}},
+		stopped: map[string]time.Time{}, members: map[string]map[string]time.Time{"a": {}, "b": {}, "c": {}, vault: {}},
 	}
 }
 
