@@ -231,7 +231,15 @@ func TestJoining(t *testing.T) {
 	})
 
 	t.Run("a Node that exists is left to the operator", func(t *testing.T) {
+		mark := c.Mark()
 		request := c.RequestCertificate(t, shared, "inside")
+		expect.Eventually(t, "the cluster's own approver to try", func(ctx context.Context) error {
+			requests, err := c.RequestsSince(ctx, mark)
+			if len(requests.By("system:kube-controller-manager").Writes().Where(func(r apiserver.Request) bool { return r.Name == request.Name })) == 0 {
+				return errors.Join(err, errors.New("it has not"))
+			}
+			return err
+		})
 		expectRefusal(t, request, api.NodeExists, false, "kubectl certificate approve "+request.Name)
 		c.kubectl(t, "certificate", "approve", request.Name)
 		request.Issued(t)
