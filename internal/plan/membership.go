@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/mooring-dev/mooring/api"
@@ -141,7 +140,7 @@ func (d *draft) claimedLabels() map[string]string {
 // withClaims returns a copy in which these labels replace those that come from the node's facts.
 func (d *draft) withClaims(claimed map[string]string) *draft {
 	next := *d
-	next.labels = labels.Set(maps.Clone(d.labels))
+	next.labels = maps.Clone(d.labels)
 	for key := range d.claimedLabels() {
 		delete(next.labels, key)
 	}
