@@ -61,6 +61,7 @@ coordinator:
   replicas: 2
   # With apiServer, lets the coordinator start before the pod network does. It
   # then tolerates nodes that are not ready, and each replica needs its own node.
+  # It listens on loopback, and the check of a Service on another node is left out.
   hostNetwork: false
   # The port for /metrics, /healthz and /readyz.
   port: 8080
@@ -94,7 +95,8 @@ networkPolicies:
   enabled: true
 
 monitoring:
-  # These two need the Prometheus operator's CRDs.
+  # These two need the Prometheus operator's CRDs. podMonitors also opens the agent's
+  # port, and a hostNetwork coordinator's, on the node's address.
   podMonitors: false
   alerts: false
   # A ConfigMap that Grafana's sidecar loads.
