@@ -115,6 +115,9 @@ func (r *resetter) removePods(ctx context.Context) error {
 	if err := config.DeletePods(ctx); err != nil {
 		return err
 	}
+	if err := r.run.Await(ctx, "the pods' shims to end", config.KillShims); err != nil {
+		return err
+	}
 	others, err := config.OtherNamespaces(ctx)
 	switch {
 	case err != nil:
