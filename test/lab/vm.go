@@ -34,7 +34,7 @@ type VMOptions struct {
 	Subnet string
 }
 
-// VM is a Debian 12 server with a kernel of its own, under QEMU's software emulation. It has two cores, 2 GiB,
+// VM is a Debian 12 server with a kernel of its own, under QEMU's software emulation. It has one core, 2 GiB,
 // cgroup v2, cloud-init and a DHCP client, and sees none of this machine's files. Call its methods from one goroutine.
 type VM struct {
 	machine
@@ -94,9 +94,12 @@ func (v *VM) create(ctx context.Context) error {
 func (v *VM) qemuComponent() *Component {
 	debian := v.lab.programs.Debian()
 	return &Component{Name: "QEMU for " + v.Name, LogPath: v.path("console.log"), Argv: []string{
-		"qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-smp", "2", "-m", "2048",
+		// On a busy machine a second core would mostly spin, waiting for the first.
+		"qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-smp", "1", "-m", "2048",
 		"-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio",
-		"-kernel", debian.Kernel, "-initrd", debian.Initrd, "-append", "root=/dev/vda ro console=ttyS0 quiet",
+		"-kernel", debian.Kernel, "-initrd", debian.Initrd,
+		// Unless it trusts the TSC, the kernel reads an emulated device each time that a program asks for the time.
+		"-append", "root=/dev/vda ro console=ttyS0 quiet tsc=reliable mitigations=off",
 		// A killed QEMU loses the guest's page cache, and with writeback also the new qcow2 clusters that no flush has followed.
 		"-drive", "if=virtio,format=qcow2,cache=writeback,file=" + v.path("disk"),
 		"-drive", "if=virtio,driver=vvfat,read-only=on,label=CIDATA,dir=" + v.path("seed"),
