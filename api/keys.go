@@ -122,8 +122,10 @@ const (
 	ManagedByBootstrap = "mooring-bootstrap"
 	// RotationBinding is the ClusterRoleBinding that joined nodes need to renew their certificates.
 	RotationBinding = "mooring-bootstrap-rotate"
-	// LabelJoined is "true" on a Node that joined through the script. Its kubelet sets it.
-	LabelJoined = "bootstrap.mooring.dev/joined"
+	// LabelJoined is "true" on a Node that joined through the script, and JoinedByOtherTool on one whose
+	// kubelet was given --format kubelet-args. Its kubelet sets it.
+	LabelJoined       = "bootstrap.mooring.dev/joined"
+	JoinedByOtherTool = "other-tool"
 	// LabelJoinedSite names the Site that such a Node was joined to. Its kubelet sets it too.
 	LabelJoinedSite = "bootstrap.mooring.dev/site"
 )

@@ -107,10 +107,10 @@ func (g *generator) notef(format string, args ...any) {
 
 func (g *generator) kubeletArgs() string {
 	s := g.settings
-	var args, taints []string
-	if all := labels.Merge(s.Site.Labels, s.Flags.Labels); len(all) > 0 {
-		args = append(args, "--node-labels="+all.String())
-	}
+	// The label keeps the coordinator off the node from the moment that it registers.
+	all := labels.Merge(s.NodeLabels(), labels.Set{api.LabelJoined: api.JoinedByOtherTool})
+	args := []string{"--node-labels=" + all.String()}
+	var taints []string
 	for _, taint := range s.NodeTaints() {
 		taints = append(taints, taint.ToString())
 	}
