@@ -113,6 +113,7 @@ const (
 	NodeExists        CertificateReason = "NodeExists"
 	NameJustGiven     CertificateReason = "NameJustGiven"
 	RequestTooOld     CertificateReason = "RequestTooOld"
+	RecordRefused     CertificateReason = "RecordRefused"
 	ApprovedByCluster CertificateReason = "ApprovedByCluster"
 	// NameRetired is also given to a retired machine's renewal, and RenewalApproved to that of the next machine of its name.
 	NameRetired     CertificateReason = "NameRetired"

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -232,7 +233,15 @@ func TestJoining(t *testing.T) {
 	})
 
 	t.Run("a Node that exists is left to the operator", func(t *testing.T) {
+		mark := c.Mark()
 		request := c.RequestCertificate(t, shared, "inside")
+		expect.Eventually(t, "the cluster's own approver to try", func(ctx context.Context) error {
+			requests, err := c.RequestsSince(ctx, mark)
+			if len(requests.By("system:kube-controller-manager").Writes().Where(func(r apiserver.Request) bool { return r.Name == request.Name })) == 0 {
+				return errors.Join(err, errors.New("it has not"))
+			}
+			return err
+		})
 		expectRefusal(t, request, api.NodeExists, false, "kubectl certificate approve "+request.Name)
 		c.kubectl(t, "certificate", "approve", request.Name)
 		request.Issued(t)
@@ -243,6 +252,16 @@ func TestJoining(t *testing.T) {
 		_, as := c.token(t, "gone", false)
 		expectRefusal(t, c.RequestCertificate(t, as, "stray"), api.UnknownSite, true, "Apply the Site")
 		expectRefusal(t, c.RequestCertificate(t, shared, "Not a name"), api.InvalidRequest, true, "common name")
+	})
+
+	t.Run("no certificate comes before its record", func(t *testing.T) {
+		lift := c.Webhook(t, apiserver.Rule{Resources: []string{"rolebindings"}}, func(context.Context, admissionv1.AdmissionRequest) apiserver.Verdict {
+			return apiserver.Verdict{Refusal: "no bindings here"}
+		})
+		request := c.RequestCertificate(t, shared, "unrecorded")
+		expectRefusal(t, request, api.RecordRefused, false, "no bindings here")
+		lift()
+		request.Issued(t)
 	})
 
 	t.Run("a token of the last release gets nothing", func(t *testing.T) {
@@ -286,5 +305,10 @@ func TestJoining(t *testing.T) {
 		expect.Must(t, err)
 		c.kubectl(t, "create", "clusterrolebinding", "theirs", "--clusterrole=system:node-bootstrapper", "--user=system:bootstrap:theirs")
 		expect.Must(t, register(t, c.RequestCertificate(t, theirs, "aks-1").Issued(t), "aks-1", nil))
+
+		// Where the authorizer allows everything, it must not make every kubelet look like one that joined.
+		almighty, err := c.UserConfig("system:node:aks-2", "system:nodes", "system:masters")
+		expect.Must(t, err)
+		expect.Must(t, register(t, almighty, "aks-2", nil))
 	})
 }
