@@ -156,7 +156,7 @@ func (snap *Snapshot) markOutside(d *draft, m membership, site string, joined bo
 	}
 	encoded, _ := json.Marshal(m.claims) // nothing in it can fail to encode
 	d.labels[api.LabelOutside], d.claims, d.selectorKeys = m.claims.Site, string(encoded), snap.selectorKeys
-	if joined {
+	if _, labelled := d.labels[api.LabelJoined]; joined && !labelled {
 		d.labels[api.LabelJoined] = "true"
 	}
 	if m.heldMove != "" {
