@@ -33,8 +33,8 @@ const FailedScript = launcher.Failure
 type Result struct {
 	// Output is in the format that was asked for.
 	Output string
-	// Secret is set if Output holds a token.
-	Secret bool
+	// TokenSecret names the Secret in kube-system of the token that Output holds, if it holds one.
+	TokenSecret string
 	// Notes are hints and warnings to show to the user.
 	Notes []string
 }
@@ -82,7 +82,32 @@ func Generate(ctx context.Context, config *rest.Config, options Options) (Result
 	if err := g.grant(ctx, config, token); err != nil {
 		return Result{}, err
 	}
-	return Result{Output: output, Secret: options.embedsToken(), Notes: g.notes}, nil
+	result := Result{Output: output, Notes: g.notes}
+	if options.embedsToken() {
+		result.TokenSecret = token.SecretName()
+	}
+	return result, nil
+}
+
+// UpgradeSettings returns the settings with which a joined machine upgrades its programs. It writes nothing.
+// The caller fills in the name of each machine's Site.
+func UpgradeSettings(ctx context.Context, config *rest.Config, options Options) (join.Settings, error) {
+	options.Format, options.TTL, options.Site = FormatScript, DefaultTTL, "any"
+	settings, err := options.settings()
+	if err != nil {
+		return join.Settings{}, err
+	}
+	c, err := cluster.Open(ctx, config, cmp.Or(options.Namespace, api.DefaultNamespace))
+	if err != nil {
+		return join.Settings{}, err
+	}
+	settings.UpgradeOnly = true
+	g := &generator{options: options, settings: settings, cluster: c}
+	if err := g.discover(ctx, nil); err != nil {
+		return join.Settings{}, err
+	}
+	err = g.chooseDownloads()
+	return g.settings, err
 }
 
 func (o Options) programs() (launcher.Programs, error) {
@@ -142,6 +167,9 @@ func (g *generator) render(token access.Token) (string, error) {
 	}
 	if g.options.embedsToken() {
 		g.settings.Token.Value = string(token)
+	}
+	if arch := g.options.Arch; arch != "" && programs[arch] != nil {
+		programs = launcher.Programs{arch: programs[arch]}
 	}
 	if g.options.Format == FormatScript {
 		return launcher.Script(g.settings, programs), nil

@@ -123,7 +123,7 @@ func TestGenerate(t *testing.T) {
 	t.Run("before the install, it says how to approve the join", func(t *testing.T) {
 		result := generate(t, bootstrap.Options{})
 		id, _, _ := strings.Cut(settingsIn(t, result.Output).Token.Value, ".")
-		if notes := strings.Join(result.Notes, "\n"); !strings.Contains(notes, "kubectl certificate approve mooring-"+id) || !result.Secret {
+		if notes := strings.Join(result.Notes, "\n"); !strings.Contains(notes, "kubectl certificate approve mooring-"+id) || result.TokenSecret != "bootstrap-token-"+id {
 			t.Errorf("it says: %s", notes)
 		}
 		expect.Must(t, server.Client.CoreV1().Secrets("kube-system").Delete(ctx, "bootstrap-token-"+id, metav1.DeleteOptions{}))
@@ -131,8 +131,8 @@ func TestGenerate(t *testing.T) {
 
 	t.Run("a token from the machine leaves none behind", func(t *testing.T) {
 		result := generate(t, bootstrap.Options{TokenCommand: "cat /token"})
-		if left := tokens(t, server); len(left) > 0 || result.Secret || settingsIn(t, result.Output).Token != (join.Token{Command: "cat /token"}) {
-			t.Errorf("%d tokens are left, and Secret is %t", len(left), result.Secret)
+		if left := tokens(t, server); len(left) > 0 || result.TokenSecret != "" || settingsIn(t, result.Output).Token != (join.Token{Command: "cat /token"}) {
+			t.Errorf("%d tokens are left, and TokenSecret is %q", len(left), result.TokenSecret)
 		}
 	})
 

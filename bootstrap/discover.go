@@ -53,7 +53,7 @@ func (g *generator) place(ctx context.Context) (*v1alpha1.Site, error) {
 		return nil, err
 	}
 	g.notes = placement.Notes
-	site.NodeRanges, site.Overlapping, site.Labels = placement.Ranges, placement.OverlappingSites, map[string]string{}
+	site.NodeRanges, site.Labels = placement.Ranges, map[string]string{}
 	// A machine remembers the labels that were given. Those that were added follow the Site.
 	for key, value := range placement.Labels {
 		if _, given := flags.Labels[key]; given {
@@ -63,6 +63,7 @@ func (g *generator) place(ctx context.Context) (*v1alpha1.Site, error) {
 		}
 	}
 	g.settings.Cluster.NeedsProviderID = g.cluster.Provider == provider.GKE
+	site.Taints = sites[i].Spec.JoinTaints(site.Name)
 	if site.PodRanges, err = v1alpha1.ParseCIDRs(sites[i].Spec.PodCIDRs); err != nil {
 		return nil, fmt.Errorf("the podCIDRs of Site %s: %w", site.Name, err)
 	}
@@ -72,8 +73,8 @@ func (g *generator) place(ctx context.Context) (*v1alpha1.Site, error) {
 // discover reads from the cluster each network setting that no option gave.
 func (g *generator) discover(ctx context.Context, site *v1alpha1.Site) (err error) {
 	found, flags, c := &g.settings.Cluster, g.settings.Flags, g.cluster
-	found.HasApprover = c.HasApprover()
-	if flags.APIServer.URL == "" {
+	found.HasApprover, found.NeedsProviderID = c.HasApprover(), c.Provider == provider.GKE
+	if flags.APIServer.URL == "" && !g.settings.UpgradeOnly {
 		if found.APIServer, err = c.APIServer(ctx, site); err != nil {
 			return err
 		}

@@ -98,6 +98,8 @@ type Options struct {
 	// Forget names flags whose values a joined machine should no longer remember.
 	Forget []string
 
+	// Arch, unless it is empty, is the one architecture for which a script carries the program.
+	Arch string
 	// Programs holds mooring-node, as ARCH.gz. Nil means the copies that are embedded.
 	Programs fs.FS
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/mooring-dev/mooring/node/internal/progress"
 	"github.com/mooring-dev/mooring/node/internal/record"
 	"github.com/mooring-dev/mooring/node/internal/reset"
+	"github.com/mooring-dev/mooring/node/internal/task"
 )
 
 const root host.Root = ""
@@ -46,6 +47,9 @@ var commands = map[string]func(*invocation, context.Context) error{
 	// systemd runs these two.
 	"prepare": (*invocation).prepare,
 	"watch":   (*invocation).watch,
+	// The plugin's pods run these two.
+	"delegate-upgrade": func(_ *invocation, ctx context.Context) error { return task.Delegate(ctx, settings.TaskUpgrade) },
+	"delegate-reset":   func(_ *invocation, ctx context.Context) error { return task.Delegate(ctx, settings.TaskReset) },
 }
 
 var errNotRoot = errors.New("run this as root")
@@ -101,7 +105,11 @@ func (c *invocation) join(ctx context.Context) error {
 			return err
 		}
 	}
-	return join.Run(ctx, c.run, m, c.options)
+	if err := join.Run(ctx, c.run, m, c.options); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(c.out, "node/"+m.Name)
+	return err
 }
 
 // chooseUpgrade sets the kubelet's version. A script names one, and without a script the cluster is asked.
@@ -157,7 +165,21 @@ func (c *invocation) reset(ctx context.Context) error {
 	if findings := c.undrained(ctx); len(findings) > 0 {
 		return preflight.Report(c.run, findings)
 	}
-	return reset.Run(ctx, c.run, rec)
+	if c.taskDir == "" {
+		return reset.Run(ctx, c.run, rec)
+	}
+	m, err := machine.Open(root, nil)
+	if err != nil {
+		return err
+	}
+	reporter, err := task.NewReporter(m.API(), m.Name)
+	if err != nil {
+		return err
+	}
+	defer reporter.Close()
+	err = reset.Run(ctx, c.run, rec)
+	result := task.Result(c.printed.String(), err)
+	return errors.Join(err, c.run.Within(time.Minute).Retry(ctx, func() error { return reporter.Report(ctx, result) }))
 }
 
 // undrained asks the cluster that the machine joined, whichever a script names. With no answer, reset goes on.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/cli/screen"
 	"github.com/mooring-dev/mooring/node/internal/join"
 	"github.com/mooring-dev/mooring/node/internal/progress"
+	"github.com/mooring-dev/mooring/node/internal/task"
 )
 
 const (
@@ -55,7 +57,9 @@ The checks are: %v
 type invocation struct {
 	out    io.Writer
 	screen *screen.Printer
-	run    *progress.Run
+	// printed is a copy of what screen has printed, if the run is a task.
+	printed strings.Builder
+	run     *progress.Run
 
 	command string
 	// script holds the settings that the launcher passed, or is nil.
@@ -64,6 +68,8 @@ type invocation struct {
 	skip    []settings.Check
 
 	kubeletVersion, checksums, output string
+	// taskDir is set if a pod started this run. It holds this copy of the program.
+	taskDir string
 }
 
 // Main runs a command line, and returns the exit code.
@@ -74,6 +80,11 @@ func Main(ctx context.Context, args []string, in io.Reader, out, progress io.Wri
 
 	c := &invocation{out: out, screen: screen.New(progress)}
 	err := c.parse(args, in)
+	if err == nil && c.taskDir != "" {
+		c.screen = screen.New(io.MultiWriter(progress, &c.printed))
+		c.run.Printer = c.screen
+		err = os.RemoveAll(c.taskDir) // the pod may not live to do it, and all that it holds is open
+	}
 	if err == nil {
 		err = commands[c.command](c, ctx)
 	}
@@ -101,10 +112,13 @@ func (c *invocation) parse(args []string, in io.Reader) error {
 	flags.StringVar(&c.kubeletVersion, "kubelet-version", "", "with upgrade: this `version` in place of the cluster's")
 	flags.StringVar(&c.checksums, "checksums", "", "with upgrade: a `file` with the output of sha256sum in the mirror's root")
 	flags.StringVarP(&c.output, "output", "o", "", "with support-bundle: the `file` to write, or - for standard output")
-	// The launcher passes these two.
+	// The launcher, or a task's pod, passes these.
 	fromStdin := flags.Bool("settings-from-stdin", false, "")
 	flags.StringVar(&c.options.Script, "script", "", "")
-	_, _ = flags.MarkHidden("settings-from-stdin"), flags.MarkHidden("script") // the flags exist
+	flags.StringVar(&c.taskDir, "task-dir", "", "")
+	for _, name := range []string{"settings-from-stdin", "script", "task-dir"} {
+		flags.Lookup(name).Hidden = true
+	}
 
 	err := flags.Parse(args)
 	if c.command = flags.Arg(0); *fromStdin {
@@ -120,6 +134,8 @@ func (c *invocation) parse(args []string, in io.Reader) error {
 		err = fmt.Errorf("unknown argument %q", flags.Arg(flags.NArg()-1))
 	case c.options.Goal != join.Registered && c.options.Goal != join.Services:
 		err = errors.New("--wait takes registered or services")
+	case c.taskDir != "" && !strings.HasPrefix(filepath.Clean(c.taskDir), task.DirPrefix):
+		err = errors.New("--task-dir is not for use by hand")
 	case *seconds < 1:
 		err = errors.New("--timeout takes a number of seconds")
 	default:

@@ -39,6 +39,8 @@ type Settings struct {
 	Forget []string `json:"forget,omitempty"`
 
 	Token Token `json:"token,omitzero"`
+	// UpgradeOnly marks settings that change only the programs. The machine keeps the Site and the API address that it remembers.
+	UpgradeOnly bool `json:"upgradeOnly,omitempty"`
 }
 
 // Site is the Site to join.
@@ -48,8 +50,8 @@ type Site struct {
 	PodRanges  []netip.Prefix `json:"podRanges,omitempty"`
 	// Labels are those that the Site's selector and the cluster's provider need.
 	Labels map[string]string `json:"labels,omitempty"`
-	// Overlapping maps each Site of higher rank to the ranges in which it would take the node.
-	Overlapping map[string][]netip.Prefix `json:"overlapping,omitempty"`
+	// Taints are the Site's own, or else the one that keeps other workloads off an outside node.
+	Taints []corev1.Taint `json:"taints,omitempty"`
 }
 
 // Cluster is what was discovered about the cluster. [Flags] overrides some of it.
@@ -127,10 +129,11 @@ func (s Settings) NodeLabels() map[string]string {
 
 // NodeTaints returns the taints that the kubelet registers with.
 func (s Settings) NodeTaints() []corev1.Taint {
+	taints := mergeTaints(s.Site.Taints, s.Flags.Taints)
 	if s.Flags.Gate != nil && !*s.Flags.Gate {
-		return s.Flags.Taints
+		return taints
 	}
-	return mergeTaints(s.Flags.Taints, []corev1.Taint{Gate})
+	return mergeTaints(taints, []corev1.Taint{Gate})
 }
 
 // PodRanges returns the known ranges of the pods that this node's pods must reach.

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -10,18 +9,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/bootstrap"
-	"github.com/mooring-dev/mooring/internal/cli/proposal"
 )
 
 func bootstrapCommand(s *session) *cobra.Command {
-	var (
-		options   bootstrap.Options
-		siteFiles []string
-		checksums string
-		gate      bool
-	)
+	var f machineFlags
+	options := &f.options
 	cmd := &cobra.Command{
 		Use:   "bootstrap --site NAME",
 		Short: "Print a script that joins a Linux machine to a Site",
@@ -35,71 +28,24 @@ has joined keeps the value of each flag that a later script does not give.`,
   kubectl mooring bootstrap --site factory --format kubelet-args`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("gate") {
-				options.Gate = &gate
-			}
-			if options.TTL == 0 {
-				return errors.New("--ttl: a token must expire; for machines that start months from now, see --token-command")
-			}
-			if err := s.readBootstrapFiles(&options, siteFiles, checksums); err != nil {
+			if err := f.read(cmd, s); err != nil {
 				return err
 			}
-			return s.bootstrap(cmd, options)
+			return s.bootstrap(cmd, *options)
 		},
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&options.Site, "site", "", "Site that the machine is to join")
 	flags.StringVar((*string)(&options.Format), "format", string(bootstrap.FormatScript), "script, cloud-init, kubelet-args, token or programs")
-	flags.StringArrayVarP(&siteFiles, "filename", "f", nil, "Manifest with Sites that are not applied yet")
-
-	flags.StringArrayVar(&options.Labels, "label", nil, "Label for the Node, as KEY=VALUE")
-	flags.StringArrayVar(&options.Taints, "taint", nil, "Taint for the Node, as KEY[=VALUE]:EFFECT")
-	flags.BoolVar(&gate, "gate", true, "Keep workloads off the node until its Services work")
-	flags.StringArrayVar(&options.HostLabels, "host-label", nil, "Line for /etc/mooring/labels.d, as KEY=VALUE")
-	flags.StringVar(&options.NodeName, "node-name", "", "Name of the Node (default: the machine's host name)")
-	flags.StringSliceVar(&options.NodeIPs, "node-ip", nil, "Address of the Node, or one of each IP family (default: the machine's address in the Site)")
-	flags.StringVar(&options.NodeInterface, "node-interface", "", "Interface to take the Node's address from")
-	flags.StringVar(&options.ProviderID, "provider-id", "", "The Node's spec.providerID")
-
-	flags.DurationVar(&options.TTL, "ttl", bootstrap.DefaultTTL, "How long the token lasts")
+	f.addTo(cmd, s)
 	flags.StringVar(&options.TokenFile, "token-file", "", "Embed no token: read it from this file on the machine")
 	flags.StringVar(&options.TokenCommand, "token-command", "", "Embed no token: get it from this shell command on the machine")
 	flags.BoolVar(&options.NoToken, "no-token", false, "Make no token: the script can upgrade or reset a joined node")
-
-	flags.StringVar(&options.APIServer, "api-server", "", "Address at which the machine reaches the API server (default: discovered)")
-	flags.StringSliceVar(&options.ClusterDNS, "cluster-dns", nil, "Address of cluster DNS (default: discovered)")
-	flags.StringVar(&options.ClusterDomain, "cluster-domain", "", "The cluster's DNS domain (default: discovered)")
-	flags.StringVar(&options.KubeletVersion, "kubelet-version", "", "Version of the kubelet (default: the API server's)")
-
-	flags.StringVar(&options.Mirror, "mirror", "", "URL, or folder on the machine, to download from instead of upstream")
-	flags.StringVar(&checksums, "checksums", "", "File with the output of sha256sum in the mirror's root; overrides the pinned checksums")
-	flags.StringVar(&options.RegistryMirror, "registry-mirror", "", "URL of a mirror for all image registries")
-	flags.StringVar(&options.PauseImage, "pause-image", "", "Image for pods' sandboxes")
-	flags.StringArrayVar(&options.ImageArchives, "image-archive", nil, "URL, or path on the machine, of an image archive to import")
-	flags.StringSliceVar(&options.Skip, "skip", nil, "Preflight checks to leave out")
 	flags.StringSliceVar(&options.Forget, "forget", nil, "Flags whose remembered values a joined machine should drop")
-
-	_ = cmd.RegisterFlagCompletionFunc("site", s.completeNames(v1alpha1.SiteResource)) // the flags exist
-	_ = cmd.RegisterFlagCompletionFunc("format", completeChoices(
+	_ = cmd.RegisterFlagCompletionFunc("format", completeChoices( // the flag exists
 		string(bootstrap.FormatScript), string(bootstrap.FormatCloudInit), string(bootstrap.FormatKubeletArgs), string(bootstrap.FormatToken),
 		string(bootstrap.FormatPrograms)))
 	return cmd
-}
-
-func (s *session) readBootstrapFiles(options *bootstrap.Options, siteFiles []string, checksums string) error {
-	pending, _, err := proposal.Read(siteFiles, s.streams.In)
-	if err != nil {
-		return fmt.Errorf("--filename: %w", err)
-	}
-	options.PendingSites = pending.Sites
-	if checksums == "" {
-		return nil
-	}
-	if options.Checksums, err = os.ReadFile(checksums); err != nil {
-		return fmt.Errorf("--checksums: %w", err)
-	}
-	return nil
 }
 
 func (s *session) bootstrap(cmd *cobra.Command, options bootstrap.Options) error {
@@ -107,12 +53,11 @@ func (s *session) bootstrap(cmd *cobra.Command, options bootstrap.Options) error
 	if err != nil && options.Format != bootstrap.FormatPrograms {
 		return err
 	}
-	options.Namespace = s.namespace
 	result, err := bootstrap.Generate(cmd.Context(), config, options)
 	if err != nil {
 		return err
 	}
-	if result.Secret {
+	if result.TokenSecret != "" {
 		if err := makePrivate(s.streams.Out); err != nil {
 			s.progress.Linef("The output holds a token, and others may be able to read it: %s", err.Error())
 		}

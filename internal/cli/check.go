@@ -179,12 +179,9 @@ func (f checkFlags) selectNodes(c *simulate.Cluster) error {
 
 // probePodSpec returns the agent's pod template, with the image replaced if one is given.
 func (s *session) probePodSpec(ctx context.Context, image string) (*corev1.PodSpec, error) {
-	agent, err := s.agentPodSpec(ctx)
+	agent, err := s.agentContainerFirst(ctx)
 	switch {
 	case err == nil:
-		if i := slices.IndexFunc(agent.Containers, func(c corev1.Container) bool { return c.Name == "agent" }); i > 0 {
-			agent.Containers = agent.Containers[i:]
-		}
 		agent.Containers[0].Image = cmp.Or(image, agent.Containers[0].Image)
 		return agent, nil
 	case image != "":
@@ -193,6 +190,15 @@ func (s *session) probePodSpec(ctx context.Context, image string) (*corev1.PodSp
 		return nil, fmt.Errorf("%w, or name its image with --image", s.notInstalled())
 	}
 	return nil, err
+}
+
+// agentContainerFirst returns the agent's pod spec, without any container that was put before the agent's own.
+func (s *session) agentContainerFirst(ctx context.Context) (*corev1.PodSpec, error) {
+	agent, err := s.agentPodSpec(ctx)
+	if err == nil {
+		agent.Containers = agent.Containers[max(0, slices.IndexFunc(agent.Containers, func(c corev1.Container) bool { return c.Name == "agent" })):]
+	}
+	return agent, err
 }
 
 type checkReport struct {

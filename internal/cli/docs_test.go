@@ -24,7 +24,8 @@ func TestTheManualNamesEveryCommandAndFlag(t *testing.T) {
 			continue
 		}
 		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
-			if !strings.Contains(string(manual), "--"+flag.Name) {
+			asBootstrap := cmd.Name() == "join" && bootstrapCommand(&session{}).Flag(flag.Name) != nil
+			if !asBootstrap && !strings.Contains(string(manual), "--"+flag.Name) {
 				t.Errorf("the manual lacks %s --%s", cmd.Name(), flag.Name)
 			}
 		})

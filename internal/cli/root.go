@@ -103,6 +103,6 @@ and with 2 when it could not check.`,
 		statusCommand(s), nodesCommand(s), explainCommand(s), checkCommand(s), planCommand(s),
 		approveCommand(s), retryCommand(s), pauseCommand(s), resumeCommand(s), imagesCommand(s), bootstrapCommand(s), uninstallCommand(s),
 	)
-	root.AddCommand(supportBundleCommand(s), versionCommand(s))
+	root.AddCommand(supportBundleCommand(s), versionCommand(s), joinCommand(s), upgradeCommand(s), retireCommand(s))
 	return root
 }

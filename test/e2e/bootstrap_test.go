@@ -98,8 +98,8 @@ func TestBootstrapPreflight(t *testing.T) {
 	expect.Must(t, err)
 	findings(strings.Replace(script, strconv.Quote(string(m.lab.CA)), strconv.Quote(string(otherCA.Cert)), 1), "bash -s", "api-certificate")
 
-	expect.Must(t, m.lab.Apply(ctx, "{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: boot-rival}, spec: {priority: 1, nodeCIDRs: [10.212.0.0/28]}}"))
-	findings(m.generate(), check, "node-address")
+	expect.Must(t, m.lab.Apply(ctx, "{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: boot-elsewhere}, spec: {nodeCIDRs: [10.214.0.0/24]}}"))
+	findings(m.generate("--site=boot-elsewhere"), check, "node-address")
 
 	// A token expires when the time in its Secret passes, so moving that time is as good as waiting.
 	token := embeddedToken.FindStringSubmatch(script)[1]

@@ -113,7 +113,7 @@ func (m *machine) runPod(ctx context.Context, name string, hostNetwork bool) (*P
 			DNSPolicy:                    corev1.DNSClusterFirstWithHostNet,
 			AutomountServiceAccountToken: new(false),
 			Tolerations:                  []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
-			Containers:                   []corev1.Container{{Name: "echo", Image: echoImage}},
+			Containers:                   []corev1.Container{{Name: "echo", Image: EchoImage}},
 		},
 	}, metav1.CreateOptions{})
 	if err != nil {

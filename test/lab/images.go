@@ -16,8 +16,8 @@ import (
 const (
 	// PauseImage does nothing until it is stopped.
 	PauseImage = "lab.invalid/pause:1"
-	// echoImage answers HTTP on [EchoPort] with its pod's name.
-	echoImage = "lab.invalid/echo:1"
+	// EchoImage answers HTTP on [EchoPort] with its pod's name.
+	EchoImage = "lab.invalid/echo:1"
 	// MooringImage is the working tree's image, which is loaded only with [Options.Mooring].
 	MooringImage = "ghcr.io/mooring-dev/mooring:dev"
 
@@ -86,7 +86,7 @@ func (l *Lab) saveImages(ctx context.Context, dir string, options Options) error
 	for name, image := range map[string]images.Image{
 		"kube-proxy.tar": proxy,
 		"pause.tar":      {Tags: []string{PauseImage}, Entrypoint: []string{"/echo", "pause"}, Files: echo},
-		"echo.tar":       {Tags: []string{echoImage}, Entrypoint: []string{"/echo", "serve"}, Files: echo},
+		"echo.tar":       {Tags: []string{EchoImage}, Entrypoint: []string{"/echo", "serve"}, Files: echo},
 		"coredns.tar":    {Tags: []string{dnsImage}, Entrypoint: []string{"/coredns"}, Files: map[string]string{"/coredns": l.programs.CoreDNS()}},
 	} {
 		if err := image.Save(filepath.Join(dir, name)); err != nil {

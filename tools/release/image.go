@@ -16,7 +16,7 @@ import (
 )
 
 // imagePrograms are the programs in the image.
-var imagePrograms = []string{"agent", "coordinator", "probe"}
+var imagePrograms = []string{"agent", "coordinator", "probe", nodeProgram}
 
 // A layerFunc turns a tar archive into a layer.
 type layerFunc func(archive []byte) (v1.Layer, error)

@@ -44,9 +44,6 @@ func (b *builder) sbom() ([]byte, error) {
 		if err := b.listPrograms(graph, image, platform{"linux", arch}, imagePrograms...); err != nil {
 			return nil, err
 		}
-		if err := b.listPrograms(graph, root.BOMRef, platform{"linux", arch}, nodeProgram); err != nil {
-			return nil, err
-		}
 		debs, err := b.debs(arch)
 		if err != nil {
 			return nil, err

@@ -38,8 +38,6 @@ type Placement struct {
 	Labels labels.Set
 	// Ranges are the Site's nodeCIDRs.
 	Ranges []netip.Prefix
-	// OverlappingSites is always empty, because a machine enters the Site that it joins whatever other Sites match it.
-	OverlappingSites map[string][]netip.Prefix
 	// Notes say what was overridden, and what cannot be checked in advance.
 	Notes []string
 }

@@ -125,6 +125,11 @@ func Which(name string) string {
 func Run(ctx context.Context, name string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
+	return RunUnbounded(ctx, name, args...)
+}
+
+// RunUnbounded is Run for a program that has a deadline of its own.
+func RunUnbounded(ctx context.Context, name string, args ...string) (string, error) {
 	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second

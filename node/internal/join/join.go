@@ -97,7 +97,7 @@ func (j joiner) showChanges() {
 	for _, change := range changes {
 		j.run.Linef("    %s", change)
 	}
-	if j.Node != nil && !slices.Equal(j.Settings.NodeTaints(), j.Remembered.NodeTaints()) {
+	if j.Node != nil && !slices.Equal(j.Settings.Flags.Taints, j.Remembered.Flags.Taints) {
 		j.run.Linef("A kubelet sets taints only when it registers, so change those of the Node with kubectl taint.")
 	}
 }

@@ -22,6 +22,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
+	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/join"
 	"github.com/mooring-dev/mooring/node/internal/containerd"
 	"github.com/mooring-dev/mooring/node/internal/host"
@@ -86,12 +87,29 @@ func Open(root host.Root, script *join.Settings) (*Machine, error) {
 		m.Settings = *script
 		// What a failed join to another Site was given does not apply to this one.
 		if m.Remembered != nil && (rec.HasCertificate() || m.Remembered.Site.Name == script.Site.Name) {
-			m.Settings.Flags = script.Flags.Over(m.Remembered.Flags, script.Forget)
+			m.keepRemembered()
 		}
 	}
 	hostName, _ := os.Hostname() // preflight reports a name that is missing
 	m.Name = cmp.Or(m.Settings.Flags.NodeName, m.JoinedName(), strings.ToLower(hostName))
 	return m, nil
+}
+
+// keepRemembered lays the script's settings over those of the last run.
+func (m *Machine) keepRemembered() {
+	s, last := &m.Settings, m.Remembered
+	s.Flags = s.Flags.Over(last.Flags, s.Forget)
+	if s.UpgradeOnly {
+		s.Cluster.APIServer = last.Cluster.APIServer
+		if last.Site.Name == s.Site.Name {
+			s.Site = last.Site
+		}
+	}
+	// A machine that joined without the default taint does not get it later, should its Node be registered again.
+	isDefault := func(taint corev1.Taint) bool { return taint.Key == api.TaintOutside }
+	if m.Record.HasCertificate() && !slices.ContainsFunc(last.Site.Taints, isDefault) {
+		s.Site.Taints = slices.DeleteFunc(slices.Clone(s.Site.Taints), isDefault)
+	}
 }
 
 // JoinedName returns the name that the machine's certificate is for, or "".

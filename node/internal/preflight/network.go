@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -37,8 +36,8 @@ func checkResolver(_ context.Context, m *machine.Machine) []Finding {
 		"%s names a resolver on loopback, which a pod cannot reach. Cluster DNS on this node would forward to itself.", host.ResolvConf)
 }
 
-func checkNodeAddress(_ context.Context, m *machine.Machine) (findings []Finding) {
-	const remedy = "Make a script with another --node-ip or --node-interface, or change the Sites' nodeCIDRs."
+func checkNodeAddress(_ context.Context, m *machine.Machine) []Finding {
+	const remedy = "Make a script with another --node-ip or --node-interface, or change the Site's nodeCIDRs."
 	site := m.Settings.Site
 	if len(m.Addresses) == 0 {
 		return foundForNow(remedy, "%s has no address that leads to the cluster.", cmp.Or(m.Settings.Flags.NodeInterface, "This machine"))
@@ -48,18 +47,11 @@ func checkNodeAddress(_ context.Context, m *machine.Machine) (findings []Finding
 			return foundForNow(remedy, "%s is not an address of this machine.", address)
 		}
 	}
-	if m.Joined { // a joined node keeps its Site when DHCP moves it
-		return nil
+	// A joined node keeps its Site when DHCP moves it.
+	if !m.Joined && len(site.NodeRanges) > 0 && !network.Within(site.NodeRanges, m.Addresses...) {
+		return foundForNow(remedy, "%s is outside Site %s %v.", m.Addresses[0], site.Name, site.NodeRanges)
 	}
-	if len(site.NodeRanges) > 0 && !network.Within(site.NodeRanges, m.Addresses...) {
-		findings = foundForNow(remedy, "%s is outside Site %s %v.", m.Addresses[0], site.Name, site.NodeRanges)
-	}
-	for _, other := range slices.Sorted(maps.Keys(site.Overlapping)) {
-		if network.Within(site.Overlapping[other], m.Addresses...) {
-			findings = append(findings, found(remedy, "Site %s would win a node at %s.", other, m.Addresses[0])...)
-		}
-	}
-	return findings
+	return nil
 }
 
 func checkServiceRoute(_ context.Context, m *machine.Machine) (findings []Finding) {

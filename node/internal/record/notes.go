@@ -91,7 +91,7 @@ func (r *Record) Settings(script *join.Settings) (*join.Settings, error) {
 
 // Remember stores the settings, without the token and without what holds for one run only.
 func (r *Record) Remember(s join.Settings) error {
-	s.Token, s.Forget = join.Token{}, nil
+	s.Token, s.Forget, s.UpgradeOnly = join.Token{}, nil, false
 	s.Flags.Skip = slices.DeleteFunc(slices.Clone(s.Flags.Skip), join.Check.SkippedOnce)
 	return r.Set(settings, string(s.Encode()))
 }
