@@ -12,6 +12,9 @@ const (
 	// off it. Its value is the Site that the node may be in. An operator changes that to approve a move.
 	LabelOutside = "mooring.dev/outside"
 
+	// LabelOffline is "true" on a node that has been offline for a while, and keeps it out of the agents' DaemonSet.
+	LabelOffline = "mooring.dev/offline"
+
 	// KubeProxyManaged is the only value of LabelKubeProxy. It selects the node for
 	// the managed proxy: the kube-proxy that Mooring runs, in one DaemonSet for each Site.
 	KubeProxyManaged = "managed"
@@ -42,6 +45,10 @@ const (
 	// AnnotationLabelWarnings holds a JSON list of LabelWarning. Events expire, so the
 	// warnings are kept here too, which also stops a restarted coordinator from repeating them.
 	AnnotationLabelWarnings = "mooring.dev/label-warnings"
+	// AnnotationOfflineTime holds SINCE/DURATION: when the node went offline, and how much of that counts towards spec.pruneAfter.
+	AnnotationOfflineTime = "mooring.dev/offline-time"
+	// AnnotationCertificate holds START/END of the last client certificate that an outside kubelet was seen to get.
+	AnnotationCertificate = "mooring.dev/certificate"
 	// AnnotationOverride holds an Override, which the operator sets by hand.
 	AnnotationOverride = "mooring.dev/kube-proxy-override"
 )

@@ -99,6 +99,7 @@ const (
 	StateNotPublished InstallReason = "StateNotPublished"
 	AnotherInstall    InstallReason = "AnotherInstall"
 	ReplicaMoved      InstallReason = "ReplicaMoved"
+	NodePruned        InstallReason = "NodePruned"
 )
 
 // CertificateReason is the reason of a decision on a CertificateSigningRequest, in its condition and its Event.

@@ -12,6 +12,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
@@ -47,6 +48,8 @@ type Options struct {
 	Workers int
 	// QPS limits the requests to the API server. Zero leaves that to Workers and the server.
 	QPS float32
+	// CalmTime replaces plan.CalmTime.
+	CalmTime time.Duration
 	// Dial replaces the network, HTTP proxies included, for the probes of discovered API addresses.
 	Dial connect.DialFunc
 
@@ -80,6 +83,7 @@ type coordinator struct {
 func Run(ctx context.Context, opts Options) error {
 	opts.Namespace = cmp.Or(opts.Namespace, api.DefaultNamespace)
 	opts.Workers = cmp.Or(opts.Workers, DefaultWorkers)
+	opts.CalmTime = cmp.Or(opts.CalmTime, plan.CalmTime)
 	opts.Log = cmp.Or(opts.Log, slog.Default())
 	opts.LogLevel = cmp.Or(opts.LogLevel, &slog.LevelVar{})
 
@@ -159,6 +163,13 @@ type clusterReport struct {
 func (r clusterReport) Sites() []*plan.Site {
 	if l := r.c.leader.Load(); l != nil {
 		return l.resolver.Sites.List()
+	}
+	return nil
+}
+
+func (r clusterReport) Nodes() []*plan.Node {
+	if l := r.c.leader.Load(); l != nil {
+		return l.resolver.Nodes.List()
 	}
 	return nil
 }

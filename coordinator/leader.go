@@ -95,6 +95,7 @@ func (c *coordinator) lead(ctx context.Context) {
 	running.Go(func() { l.successors.Run(ctx, 1, l.syncSuccessor) })
 	running.Go(func() { l.retired.Run(ctx, 1, l.syncRetiredPolicy) })
 	running.Go(func() { l.keepReplicasInside(ctx) })
+	running.Go(func() { l.runUpkeep(ctx) })
 	running.Go(func() { l.sendEvents(ctx) })
 	running.Go(func() { l.runProbeSets(ctx) })
 	running.Go(func() { c.keepGuard(ctx) })

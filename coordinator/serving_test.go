@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -54,7 +56,7 @@ func TestServingCertificates(t *testing.T) {
 		c.RequestCertificate(t, c.kubelet("provider", "", "10.224.0.5"), "provider", "provider", "10.224.0.5"),
 		c.RequestCertificate(t, c.kubelet("covered", "where=a,kubernetes.azure.com/cluster=aks", "10.224.0.6"), "covered", "covered", "10.224.0.6"),
 	}
-	c.lead()
+	r := c.lead()
 
 	issued := func(request *apiserver.CertificateRequest, host string) {
 		t.Helper()
@@ -66,6 +68,22 @@ func TestServingCertificates(t *testing.T) {
 	own := c.kubelet("own", joined, "10.20.0.5", "fd00:20::5")
 	issued(c.RequestCertificate(t, own, "own", "own", "10.20.0.5", "fd00:20::5"), "fd00:20::5")
 	issued(c.RequestCertificate(t, c.kubelet("member", "where=a", "10.20.0.6"), "member", "member", "10.20.0.6"), "member")
+
+	// A client certificate is recorded whoever approves it.
+	r.awaitMetric(`mooring_nodes_certificate{site="",state="Unknown"} 1`)
+	renewal := c.RequestCertificate(t, own, "own")
+	_, err := c.Kubectl(t.Context(), "certificate", "approve", renewal.Name)
+	expect.Must(t, err)
+	renewed := renewal.Issued(t)
+	pair, err := tls.X509KeyPair(renewed.CertData, renewed.KeyData)
+	expect.Must(t, err)
+	c.awaitNode("own", "the end of its certificate", func(n *corev1.Node) bool {
+		return strings.HasSuffix(n.Annotations[api.AnnotationCertificate], "/"+pair.Leaf.NotAfter.Format(time.RFC3339))
+	})
+	r.awaitMetric(`mooring_nodes_certificate{site="",state="Valid"} 1`)
+	_, err = c.Kubectl(t.Context(), "patch", "node/own", "--subresource=status", "-p", `{"status":{"nodeInfo":{"kubeletVersion":"v1.20.0"}}}`)
+	expect.Must(t, err)
+	r.awaitMetric(`mooring_nodes_kubelet_skew{minors="4",site=""} 1`)
 
 	// After DHCP has moved it, the request may come before the Node's status.
 	moved := c.RequestCertificate(t, own, "own", "own", "10.21.0.5")

@@ -863,6 +863,8 @@ rules:
   # The coordinator keeps a copy of the policy mooring-guard, and the policy mooring-retired. The proxies' ClusterRoleBinding owns both.
   - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard], verbs: [get]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard-copy, mooring-retired], verbs: [get, create, patch]}
+  # The policy mooring-prune limits this right, which is for a Site's pruneAfter.
+  - {apiGroups: [""], resources: [nodes], verbs: [delete]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [mooring-kube-proxy], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1128,6 +1130,13 @@ spec:
       terminationGracePeriodSeconds: 5
       nodeSelector:
         kubernetes.io/os: linux
+      # The coordinator labels the offline nodes, so that neither a rollout nor Helm waits for them.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: mooring.dev/offline, operator: DoesNotExist}
       tolerations:
         - operator: Exists
       # cloud-init's folder holds the user data, so the agent gets only a copy of the fields that name the cloud.
@@ -1614,6 +1623,39 @@ spec:
       message: the request of a Mooring join token is approved by Mooring's coordinator, or with kubectl certificate approve
       reason: Forbidden
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mooring-prune
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [nodes], scope: Cluster}
+  matchConditions:
+    - name: coordinator
+      expression: request.userInfo.username == 'system:serviceaccount:mooring-system:mooring-coordinator'
+  variables:
+    - name: labels
+      expression: oldObject.metadata.?labels.orValue({})
+  validations:
+    - expression: |-
+        'mooring.dev/site' in variables.labels &&
+        ('bootstrap.mooring.dev/joined' in variables.labels || 'mooring.dev/kube-proxy' in variables.labels) &&
+        variables.labels[?'kubernetes.azure.com/cluster'].orValue('') == '' &&
+        !(variables.labels[?'eks.amazonaws.com/compute-type'].orValue('') in ['fargate', 'auto']) &&
+        !['kubernetes.azure.com/managedby', 'eks.amazonaws.com/nodegroup', 'cloud.google.com/gke-nodepool'].exists(k, k in variables.labels)
+      message: the coordinator may delete only an outside node of a Site
+      reason: Forbidden
+    - expression: |-
+        oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'Unknown') &&
+        'mooring.dev/offline-time' in oldObject.metadata.?annotations.orValue({})
+      message: the coordinator may delete only a node that it has counted as offline
+      reason: Forbidden
+---
 # No policy can refuse the deletion of a policy, so the coordinator keeps a copy of this one that is in no manifest.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1685,6 +1727,17 @@ metadata:
     app.kubernetes.io/part-of: mooring
 spec:
   policyName: mooring-kubelet
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mooring-prune
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  policyName: mooring-prune
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

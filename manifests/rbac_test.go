@@ -20,7 +20,7 @@ func TestRBAC(t *testing.T) {
 	nobody := []string{
 		"get secrets mooring-system", "list secrets", "create serviceaccounts/token mooring-system",
 		"create pods/exec mooring-system", "get nodes/proxy", "impersonate users",
-		"create nodes", "delete nodes", "update nodes",
+		"create nodes", "deletecollection nodes", "update nodes",
 		"create sites.mooring.dev", "delete sites.mooring.dev",
 		"update configmaps mooring-system mooring-config", "patch configmaps mooring-system mooring-config",
 		"delete configmaps mooring-system mooring-state", "list configmaps", "list configmaps kube-system",
@@ -40,7 +40,7 @@ func TestRBAC(t *testing.T) {
 		api.AgentName: {
 			may: []string{"patch nodes", "watch configmaps mooring-system mooring-state", "list services", "list endpointslices.discovery.k8s.io", "watch servicecidrs.networking.k8s.io"},
 			mayNot: []string{
-				"patch nodes/status", "list pods", "create pods mooring-system", "create events default", "list sites.mooring.dev",
+				"delete nodes", "patch nodes/status", "list pods", "create pods mooring-system", "create events default", "list sites.mooring.dev",
 				"get configmaps mooring-system mooring-config", "update configmaps mooring-system mooring-state",
 				"update leases.coordination.k8s.io mooring-system mooring-coordinator", "create daemonsets.apps mooring-system",
 				"create rolebindings.rbac.authorization.k8s.io mooring-system", "update certificatesigningrequests.certificates.k8s.io/approval",
@@ -56,7 +56,7 @@ func TestRBAC(t *testing.T) {
 		},
 		api.KubeProxyName: {
 			may:    []string{"watch services", "watch endpointslices.discovery.k8s.io", "get nodes"},
-			mayNot: []string{"patch nodes", "list pods", "get configmaps mooring-system mooring-state"},
+			mayNot: []string{"delete nodes", "patch nodes", "list pods", "get configmaps mooring-system mooring-state"},
 		},
 	} {
 		for _, request := range rights.may {

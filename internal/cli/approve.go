@@ -16,6 +16,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
+	"github.com/mooring-dev/mooring/internal/plan"
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
@@ -113,6 +114,9 @@ func newApproveReport(c *simulate.Cluster, site *simulate.Site) (*approveReport,
 			held := heldNode{Name: name}
 			if n := c.Node(name); n != nil {
 				held.Evidence = n.Evidence
+				if plan.HoldsPruning(site.Status.Brake) {
+					held.Evidence = "offline" + withAge(" for %s", n.OfflineSince)
+				}
 			}
 			r.Nodes = append(r.Nodes, held)
 		}

@@ -133,7 +133,7 @@ type termination struct {
 func newExplainReport(c *simulate.Cluster, n *simulate.Node) *explainReport {
 	r := &explainReport{
 		nodeSummary: summarizeNode(n), Facts: n.Facts, FactsError: n.FactsError, FactsAreCurrent: n.CurrentFacts != nil,
-		advice: reasonAdvice(n.Planned.Reason), LabelWarnings: orEmpty(n.Warnings), readErrors: readErrors{c.Unread},
+		advice: placementAdvice(n), LabelWarnings: orEmpty(n.Warnings), readErrors: readErrors{c.Unread},
 		Decision: []decisionRow{}, Labels: []ownedLabel{}, Taints: taintTexts(n.SiteTaints),
 	}
 	switch {

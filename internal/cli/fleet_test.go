@@ -43,6 +43,7 @@ func TestFleet(t *testing.T) {
 	t.Run("site settings", func(t *testing.T) { testSiteSettings(c.in(t)) })
 	t.Run("brake", func(t *testing.T) { testBrake(c.in(t)) })
 	stop()
+	t.Run("upkeep", func(t *testing.T) { testUpkeep(c.in(t)) })
 	t.Run("rollout", func(t *testing.T) { testRollout(c.in(t)) })
 	t.Run("leaderless", func(t *testing.T) { testLeaderless(c.in(t)) })
 }

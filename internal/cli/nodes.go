@@ -11,6 +11,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
+	"github.com/mooring-dev/mooring/internal/plan"
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
 
@@ -63,16 +64,20 @@ type nodeSummary struct {
 	// Proxies is null when they are unknown, as on a node that has stopped reporting.
 	Proxies []facts.Proxy `json:"proxies"`
 	// Reason says why the node does or does not get the managed proxy. StoredReason is the one that the coordinator last wrote.
-	Reason       api.Reason     `json:"reason"`
-	StoredReason api.Reason     `json:"storedReason"`
-	Reachability simulate.Reach `json:"reachability,omitzero"`
-	Problems     []nodeProblem  `json:"troubles"`
+	Reason         api.Reason     `json:"reason"`
+	StoredReason   api.Reason     `json:"storedReason"`
+	Reachability   simulate.Reach `json:"reachability,omitzero"`
+	Problems       []nodeProblem  `json:"troubles"`
+	KubeletVersion string         `json:"kubeletVersion,omitempty"`
+	// Kubelet is absent unless the node is an outside one.
+	Kubelet plan.Kubelet `json:"kubelet,omitzero"`
 }
 
 func summarizeNode(n *simulate.Node) nodeSummary {
 	summary := nodeSummary{
 		Name: n.Name, Site: n.Stored.Site, Cloud: n.Labels[api.LabelCloud], Roles: rolesOf(n), Offline: n.Offline, OfflineSince: n.OfflineSince, Managed: n.Stored.Managed,
 		Reason: n.Planned.Reason, StoredReason: n.Stored.Reason, Reachability: n.Reach, Problems: nodeProblems(n),
+		KubeletVersion: n.KubeletVersion, Kubelet: n.Kubelet,
 	}
 	if n.Reporting() {
 		summary.Proxies = n.CurrentFacts.Proxies
@@ -93,11 +98,11 @@ type nodesReport struct {
 }
 
 func (r nodesReport) text(p *screen.Printer) {
-	rows := [][]screen.Text{screen.Header("NAME", "SITE", "CLOUD", "ROLES", "PROXY", "REASON", "CLUSTERIPS")}
+	rows := [][]screen.Text{screen.Header("NAME", "SITE", "CLOUD", "ROLES", "PROXY", "REASON", "CLUSTERIPS", "KUBELET")}
 	for _, n := range r.Nodes {
 		rows = append(rows, []screen.Text{
 			screen.Plain(n.Name), orDash(n.Site), orDash(n.Cloud), orDash(strings.Join(n.Roles, ",")),
-			screen.Plain(runningProxies(n.Proxies)), reasonText(n.StoredReason, n.Reason), n.reachabilityText(),
+			screen.Plain(runningProxies(n.Proxies)), reasonText(n.StoredReason, n.Reason), n.reachabilityText(), n.kubeletText(),
 		})
 	}
 	p.Table("", rows)

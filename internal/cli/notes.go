@@ -50,7 +50,7 @@ func (n note) print(p *screen.Printer, indent string) {
 
 // notesOn returns the notes on the nodes that need no further request. all are the cluster's nodes.
 func notesOn(nodes, all []simulate.Node) []note {
-	notes := sharedAddressNotes(nodes, all)
+	notes := append(sharedAddressNotes(nodes, all), upkeepNotes(nodes)...)
 	var unwatched []string
 	for _, n := range nodes {
 		if n.Reach.Status == "" {

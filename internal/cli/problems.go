@@ -35,6 +35,15 @@ func adviceFor[T interface {
 func causeAdvice(c api.Cause) advice   { return adviceFor(c, "docs/troubleshooting.md") }
 func reasonAdvice(r api.Reason) advice { return adviceFor(r, "docs/decisions.md") }
 
+// placementAdvice is the advice for a node's reason. The deletion of a Site cannot be reverted.
+func placementAdvice(n *simulate.Node) advice {
+	a := reasonAdvice(n.Planned.Reason)
+	if n.Planned.Reason == api.ReasonHeld && n.SiteDeleting {
+		a.Remedy = "Its Site is being deleted. Retire the node, put it in another Site, or release it: kubectl mooring approve SITE."
+	}
+	return a
+}
+
 // on puts a node's name into the commands of the remedy.
 func (a advice) on(node string) advice {
 	a.Remedy = strings.ReplaceAll(a.Remedy, "NODE", node)
@@ -121,7 +130,7 @@ func nodeProblems(n *simulate.Node) []nodeProblem {
 	if n.ProviderFailure != "" {
 		add(nodeProblem{Kind: problemProviderProxy, Reason: reason, Message: "Pod " + n.ProviderFailure + ".", advice: reasonAdvice(reason)})
 	} else if n.Unserved && !n.Restarting {
-		t := nodeProblem{Kind: problemUnserved, Reason: reason, Message: "No proxy is seen working.", advice: reasonAdvice(reason)}
+		t := nodeProblem{Kind: problemUnserved, Reason: reason, Message: "No proxy is seen working.", advice: placementAdvice(n)}
 		if n.Planned.Managed {
 			t.Message, t.Remedy = "The managed proxy is not seen working.", "If that lasts, see what its pod says: kubectl mooring explain NODE."
 		} else if n.Evidence != "" {
@@ -134,7 +143,7 @@ func nodeProblems(n *simulate.Node) []nodeProblem {
 			advice: advice{Remedy: "Unless one is taking over from the other, stop all but one."}})
 	}
 	if reason == api.ReasonHeld {
-		add(nodeProblem{Kind: problemHeld, Reason: reason, Message: "Only the brake keeps its proxy.", advice: reasonAdvice(reason)})
+		add(nodeProblem{Kind: problemHeld, Reason: reason, Message: "Only the brake keeps its proxy.", advice: placementAdvice(n)})
 	}
 	if i := slices.IndexFunc(n.Warnings, isMoveHeld); i >= 0 {
 		cause, remedy, _ := strings.Cut(n.Warnings[i].Message, ". ")

@@ -60,12 +60,14 @@ type statusReport struct {
 	// Findings summarizeNode why Healthy is false.
 	Findings []string `json:"findings"`
 	// RollingOut names the Sites whose proxies are being restarted. That alone is not a finding.
-	RollingOut []string        `json:"rollingOut"`
-	Namespace  string          `json:"namespace"`
-	Leader     leader          `json:"leader"`
-	Config     simulate.Config `json:"config"`
-	Sites      []siteSummary   `json:"sites"`
-	NodeCount  int             `json:"nodeCount"`
+	RollingOut []string `json:"rollingOut"`
+	// Agents is present while the agents are being replaced, which is no finding either.
+	Agents    simulate.AgentRollout `json:"agents,omitzero"`
+	Namespace string                `json:"namespace"`
+	Leader    leader                `json:"leader"`
+	Config    simulate.Config       `json:"config"`
+	Sites     []siteSummary         `json:"sites"`
+	NodeCount int                   `json:"nodeCount"`
 	// Nodes lists only the nodes that have a problem.
 	Nodes    []nodeSummary    `json:"nodesInTrouble"`
 	Services []serviceProblem `json:"servicesInTrouble"`
@@ -120,13 +122,16 @@ func summarizeSite(c *simulate.Cluster, site *simulate.Site) siteSummary {
 }
 
 // settled reports whether --wait has nothing left to wait for.
-func (r *statusReport) settled() bool { return r.Healthy && len(r.RollingOut) == 0 }
+func (r *statusReport) settled() bool { return r.Healthy && len(r.rolloutProgress()) == 0 }
 
-func (r *statusReport) rolloutProgress() []string {
-	if len(r.RollingOut) == 0 {
-		return nil
+func (r *statusReport) rolloutProgress() (progress []string) {
+	if len(r.RollingOut) > 0 {
+		progress = append(progress, plural(len(r.RollingOut), "Site")+" rolling out")
 	}
-	return []string{plural(len(r.RollingOut), "Site") + " rolling out"}
+	if r.Agents.Desired > 0 {
+		progress = append(progress, fmt.Sprintf("%d of %d agents updated", r.Agents.Updated, r.Agents.Desired))
+	}
+	return progress
 }
 
 // awaitStatus polls until the status is settled. It retries errors too, because a pipeline may have only just installed Mooring.
@@ -179,7 +184,7 @@ func (s *session) statusOf(ctx context.Context, whole *simulate.Cluster, sites s
 		return nil, err
 	}
 	r := &statusReport{
-		Namespace: s.namespace, Config: c.Config, NodeCount: len(c.Nodes), readErrors: readErrors{c.Unread},
+		Namespace: s.namespace, Config: c.Config, Agents: c.Agents, NodeCount: len(c.Nodes), readErrors: readErrors{c.Unread},
 		RollingOut: []string{}, Sites: []siteSummary{}, Nodes: []nodeSummary{}, Pending: []string{}, LabelWarnings: []string{},
 		Services: serviceProblems(ctx, client, c), Notes: notesOn(c.Nodes, whole.Nodes), selected: c.Nodes,
 	}
@@ -260,6 +265,9 @@ func (r *statusReport) text(p *screen.Printer) {
 	for _, warning := range r.Config.Warnings {
 		p.Linef("         %s", screen.Warning(warning))
 	}
+	if r.Agents.Desired > 0 {
+		p.Linef("%s   %s", screen.Bold("Agents"), agentsText(r.Agents, r.selected))
+	}
 	if r.noInsideNode {
 		p.Linef("")
 		p.Linef("%s", screen.Bad("A coordinator waits for a node, because every node is an outside one."))
@@ -281,6 +289,8 @@ func (r *statusReport) text(p *screen.Printer) {
 		p.Linef("Some labels were refused on %s. See kubectl mooring explain.", shortList(r.LabelWarnings))
 	}
 	switch empty := r.emptySites(); {
+	case r.Healthy && !r.settled() && len(r.RollingOut) == 0:
+		p.Linef("%s", screen.Good("Nothing is wrong on "+plural(r.working, "node")+". The agents are still rolling out."))
 	case r.Healthy && !r.settled():
 		p.Linef("%s", screen.Good("Nothing is wrong on "+plural(r.working, "node")+". Still rolling out: "+shortList(r.RollingOut)+"."))
 	case r.Healthy && len(empty) > 0:

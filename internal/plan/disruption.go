@@ -17,6 +17,8 @@ const (
 	DisruptionMove
 	// DisruptionEvict adds a NoExecute taint. The node's Site decides it.
 	DisruptionEvict
+	// DisruptionPrune deletes the Node, which has been offline for its Site's pruneAfter. That Site decides it.
+	DisruptionPrune
 )
 
 // Permission is a Site's decision on a Disruption. Until it is granted, the node stays as it is.
@@ -34,6 +36,7 @@ const (
 //   - adding a NoExecute taint, in permitEvictions;
 //   - changing the pod template and restarting pods, in planRollout;
 //   - moving a node in from another Site, in permitMoves;
+//   - deleting an offline Node, in permitPruning;
 //   - deleting the DaemonSet, here.
 //
 // A removal, a restart or a move is written to the Site's status first, and happens only once
@@ -41,6 +44,7 @@ const (
 func (sp *sitePlanner) planDisruptions() {
 	sp.permitRemovals()
 	sp.permitEvictions()
+	sp.permitPruning()
 	switch {
 	case !sp.needsDaemonSet():
 		if sp.daemonSet != nil && !sp.daemonSet.Deleting {

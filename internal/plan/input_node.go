@@ -30,7 +30,12 @@ type Node struct {
 	// IDProvider is the cloud that spec.providerID names, if any.
 	IDProvider facts.Provider
 	// Offline is set once the node controller has stopped hearing from the kubelet.
-	Offline bool
+	Offline      bool
+	OfflineSince time.Time
+	// Deleting is set while a finalizer keeps a deleted Node.
+	Deleting       bool
+	KubeletVersion string
+	Certificate    Validity
 
 	// FactsError says why the facts are unreadable, if they are.
 	FactsError error
@@ -46,6 +51,7 @@ type Node struct {
 	Warnings     string
 	Claims       string
 	SelectorKeys string
+	OfflineTime  string
 
 	// Reachability is the condition ClusterIPReachable, or zero.
 	Reachability Reachability
@@ -75,6 +81,11 @@ func NodeFrom(n *corev1.Node) *Node {
 		Claims:       n.Annotations[api.AnnotationClaims],
 		SelectorKeys: intern(n.Annotations[api.AnnotationSelectorKeys]),
 	}
+	node.Deleting, node.KubeletVersion = n.DeletionTimestamp != nil, intern(n.Status.NodeInfo.KubeletVersion)
+	node.OfflineTime = n.Annotations[api.AnnotationOfflineTime]
+	if text, found := n.Annotations[api.AnnotationCertificate]; found {
+		node.Certificate = parseValidity(text)
+	}
 	node.IDProvider, _ = facts.ProviderFromID(n.Spec.ProviderID)
 	if document, found := n.Annotations[api.AnnotationFacts]; found {
 		node.readFacts(document)
@@ -89,7 +100,9 @@ func NodeFrom(n *corev1.Node) *Node {
 	for _, c := range n.Status.Conditions {
 		switch c.Type {
 		case corev1.NodeReady:
-			node.Offline = c.Status == corev1.ConditionUnknown
+			if node.Offline = c.Status == corev1.ConditionUnknown; node.Offline {
+				node.OfflineSince = c.LastTransitionTime.Time
+			}
 		case api.ConditionClusterIPReachable:
 			node.Reachability = Reachability{intern(c.Status), intern(api.Cause(c.Reason)), intern(c.Message)}
 		}

@@ -51,7 +51,7 @@ func (snap *Snapshot) Marks(node *Node) Marks {
 	maps.DeleteFunc(d.roles, func(key, _ string) bool { return snap.roles.protects(key) })
 	marks := Marks{Condition: node.Reachability.Status != ""}
 	for _, key := range slices.Sorted(maps.Keys(d.labels)) {
-		if d.roles[key] != "" || d.synced[key] != "" || isReceipt(key) || key == api.LabelSite || key == api.LabelCloud || key == api.LabelKubeProxy || key == api.LabelOutside {
+		if d.roles[key] != "" || d.synced[key] != "" || isReceipt(key) || key == api.LabelSite || key == api.LabelCloud || key == api.LabelKubeProxy || key == api.LabelOutside || key == api.LabelOffline {
 			marks.Labels = append(marks.Labels, key)
 		}
 	}
@@ -59,6 +59,8 @@ func (snap *Snapshot) Marks(node *Node) Marks {
 		api.AnnotationFacts:         node.facts != nil || node.FactsError != nil,
 		api.AnnotationReason:        node.Reason != "",
 		api.AnnotationLabelWarnings: node.Warnings != "",
+		api.AnnotationOfflineTime:   node.OfflineTime != "",
+		api.AnnotationCertificate:   !node.Certificate.Expires.IsZero(),
 		api.AnnotationClaims:        node.Claims != "",
 		api.AnnotationSelectorKeys:  node.SelectorKeys != "",
 		api.AnnotationOwnedLabels:   node.Owned != "" && !d.readOnly,

@@ -139,6 +139,7 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	}
 	p.summarize(s, place, matched, in.Permission)
 	p.Summary.MoveRefused = place.disruption == DisruptionMove && b.isWaiting(fieldSite, in.Now)
+	p.proposePruning(snap, node)
 	return p
 }
 

@@ -43,6 +43,9 @@ func (sp *sitePlanner) planStatus() {
 	}
 
 	held := sp.braking(status.Brake)
+	if HoldsPruning(status.Brake) {
+		held = sp.pruningHeld(status.Brake)
+	}
 	sp.report(v1alpha1.ConditionBrakeEngaged, held)
 	sp.report(v1alpha1.ConditionRolloutFailed, sp.rolloutFailure())
 	sp.report(v1alpha1.ConditionOverlap, sp.overlap())
@@ -128,8 +131,11 @@ func (sp *sitePlanner) braking(brake v1alpha1.Brake) *problem {
 	}
 	cause := "they are no longer in a Site that runs one"
 	if sp.site.DeletionTimestamp != nil {
-		cause = "the Site is being deleted"
-	} else if !sp.site.enabled {
+		return &problem{v1alpha1.ReasonHeld, fmt.Sprintf(
+			"%s would lose the only proxy, because the Site is being deleted. Retire them, put them in another Site, or release them: kubectl annotate --overwrite site %s %s=%s",
+			nodeCount(int(brake.Nodes)), sp.Name, api.AnnotationApprove, brake.ID)}
+	}
+	if !sp.site.enabled {
 		cause = "the managed kube-proxy is switched off"
 	}
 	return &problem{v1alpha1.ReasonHeld, fmt.Sprintf("%s would lose the only proxy, because %s. %s", nodeCount(int(brake.Nodes)), cause, release)}

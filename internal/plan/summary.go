@@ -41,6 +41,8 @@ type NodeSummary struct {
 
 	Arch    string
 	Offline bool
+	// PrunedSoon is set if the node is due to be pruned, or will be within the brake's window.
+	PrunedSoon bool
 	// ServiceOverlap names a network of the node that overlaps the Service range, if there is one.
 	ServiceOverlap string
 
@@ -127,8 +129,15 @@ func (n *NodeSummary) DecidingSite() string {
 		return n.Site
 	case DisruptionMove:
 		return n.Winner
+	case DisruptionPrune:
+		return n.Labelled
 	}
 	return ""
+}
+
+// MayBePruned reports whether the node's Site has granted its deletion.
+func (n *NodeSummary) MayBePruned() bool {
+	return n.Disruption == DisruptionPrune && n.Permission == PermissionGranted
 }
 
 func (p *NodePlan) summarize(s *situation, place placement, matched []*site, permission Permission) {

@@ -38,6 +38,10 @@ func (s *simulation) describe(ctx context.Context, pods []*plan.Pod) {
 	outdated := map[string]int{}
 	for i, node := range nodes {
 		n, present := describeNode(node), &first.nodes[i]
+		if site := s.siteResults[n.Stored.Site].Stored; site != nil {
+			n.SiteDeleting = site.DeletionTimestamp != nil
+		}
+		n.Kubelet, _ = first.snapshot.Kubelet(node, s.now)
 		n.AgentRuns = agentRuns[n.Name]
 		n.Reach = s.reach(node, present.Reachability, n.AgentRuns)
 		s.observed.addTo(&n, node)

@@ -21,12 +21,13 @@ type observations struct {
 	nodes             map[string]nodeTimes
 	agents            map[string]AgentPod
 	agentTemplate     *corev1.PodSpec
+	agentRollout      AgentRollout
 	coordinatorImages []string
 	// replicas counts the coordinator's pods by node, and under "" those that have none yet.
 	replicas map[string]int
 }
 
-type nodeTimes struct{ created, ready, reachable time.Time }
+type nodeTimes struct{ created, reachable time.Time }
 
 func newObservations(namespace string) *observations {
 	return &observations{namespace: namespace, nodes: map[string]nodeTimes{}, agents: map[string]AgentPod{}, replicas: map[string]int{}}
@@ -36,10 +37,7 @@ func (o *observations) node(object runtime.Object) {
 	node := object.(*corev1.Node)
 	times := nodeTimes{created: node.CreationTimestamp.Time}
 	for _, c := range node.Status.Conditions {
-		switch c.Type {
-		case corev1.NodeReady:
-			times.ready = c.LastTransitionTime.Time
-		case api.ConditionClusterIPReachable:
+		if c.Type == api.ConditionClusterIPReachable {
 			times.reachable = c.LastTransitionTime.Time
 		}
 	}
@@ -49,6 +47,12 @@ func (o *observations) node(object runtime.Object) {
 func (o *observations) daemonSet(object runtime.Object) {
 	if ds := object.(*appsv1.DaemonSet); ds.Namespace == o.namespace && ds.Name == api.AgentName {
 		o.agentTemplate = new(ds.Spec.Template.Spec)
+		switch status := ds.Status; {
+		case status.ObservedGeneration < ds.Generation: // the counts are those of the last template
+			o.agentRollout = AgentRollout{Desired: status.DesiredNumberScheduled, Available: status.NumberAvailable}
+		case status.UpdatedNumberScheduled < status.DesiredNumberScheduled:
+			o.agentRollout = AgentRollout{status.DesiredNumberScheduled, status.UpdatedNumberScheduled, status.NumberAvailable}
+		}
 	}
 }
 
@@ -81,9 +85,7 @@ func (o *observations) addTo(n *Node, node *plan.Node) {
 	times := o.nodes[n.Name]
 	n.Agent, n.Created, n.InternalIPs = o.agents[n.Name], times.created, node.InternalIPs
 	n.RunsCoordinator, n.MayRunCoordinator = o.replicas[n.Name] > 0, node.MayRunCoordinator()
-	if n.Offline {
-		n.OfflineSince = times.ready
-	}
+	n.OfflineSince, n.KubeletVersion = node.OfflineSince, node.KubeletVersion
 	if n.Reach.Status == "" && n.Linux && (n.Agent.Name != "" || o.agentTemplate != nil && plan.WouldRun(o.agentTemplate, node)) {
 		n.Reach = Reach{Status: metav1.ConditionUnknown, Cause: api.CauseAgentNotRunning, Message: agentIsSilent}
 		if n.AgentRuns {

@@ -40,6 +40,8 @@ type Cluster struct {
 	CoordinatorImages                 []string
 	// CoordinatorUnscheduled is set if one of the coordinator's pods has no node.
 	CoordinatorUnscheduled bool
+	// Agents is zero unless their DaemonSet is being rolled out.
+	Agents AgentRollout
 	// APIServiceIPs are the ClusterIPs of default/kubernetes.
 	APIServiceIPs []netip.Addr
 
@@ -53,6 +55,13 @@ type Cluster struct {
 	// Sites and Nodes are sorted by name.
 	Sites []Site
 	Nodes []Node
+}
+
+// AgentRollout counts the agents' pods. An offline node soon leaves their DaemonSet, and is then not counted.
+type AgentRollout struct {
+	Desired   int32 `json:"desired"`
+	Updated   int32 `json:"updated"`
+	Available int32 `json:"available"`
 }
 
 // Config describes mooring-config.
@@ -146,6 +155,13 @@ type Node struct {
 	InternalIPs []netip.Addr
 	// OfflineSince is zero if the node is online.
 	Created, OfflineSince time.Time
+
+	// SiteDeleting is set if the Site that the node is labelled for is being deleted.
+	SiteDeleting bool
+
+	KubeletVersion string
+	// Kubelet is zero unless the node is an outside one.
+	Kubelet plan.Kubelet
 
 	// Facts is nil if there are none, or if FactsError says why they are unreadable.
 	Facts      *facts.Facts

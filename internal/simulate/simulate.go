@@ -131,6 +131,7 @@ func (s *simulation) readPods(ctx context.Context) []*plan.Pod {
 		s.observed.agentTemplate = nil // so no node is said to lack its agent
 	}
 	s.result.CoordinatorImages, s.result.CoordinatorUnscheduled = s.observed.coordinatorImages, s.observed.replicas[""] > 0
+	s.result.Agents = s.observed.agentRollout
 	var pods []*plan.Pod
 	for _, list := range lists {
 		pods = append(pods, list()...)

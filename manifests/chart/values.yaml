@@ -32,7 +32,7 @@ sites: {}
 logLevel: info
 
 agent:
-  # How many agents a rollout replaces at once. Offline nodes count as unavailable.
+  # How many agents a rollout replaces at once. Offline nodes do not count.
   maxUnavailable: 25%
   resources:
     requests: {cpu: 5m, memory: 32Mi}

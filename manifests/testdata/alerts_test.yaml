@@ -80,7 +80,7 @@ tests:
           - exp_labels: {severity: warning, site: factory}
             exp_annotations:
               summary: A change to a Site is being held back.
-              description: 40 node(s) of the Site factory would lose their only proxy.
+              description: 40 node(s) of the Site factory wait for an approval.
               runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringbrakeengaged
 
   - name: not for an empty Site, or one with an alert of its own
@@ -258,3 +258,55 @@ tests:
               summary: A checked Service is at fault.
               description: The Service shop/cart fails with NoEndpoints, as seen from 40 node(s).
               runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringserviceatfault
+
+  - name: one alert for a Site that went dark in the middle of something
+    interval: 1m
+    input_series:
+      - {series: 'mooring_leader', values: 1x40}
+      - {series: 'mooring_site_condition{site="shop", type="Ready", reason="NodesOffline"}', values: 0x40}
+      - {series: 'mooring_site_condition{site="shop", type="RollingOut", reason="WaitingForNode"}', values: 1x40}
+      - {series: 'mooring_site_condition{site="shop", type="RolloutFailed", reason="NodeOffline"}', values: 1x40}
+      - {series: 'mooring_nodes_doubly_served{site="shop"}', values: 1x40}
+      - {series: 'mooring_nodes_unserved{site="shop"}', values: 0x40}
+      - {series: 'mooring_nodes_reachability{site="shop", status="Unknown", cause="AgentNotRunning"}', values: 3x40}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS)
+        eval_time: 39m
+        exp_samples:
+          - {labels: '{alertname="MooringSiteOffline"}', value: 1}
+
+  - name: one minor version behind is normal
+    interval: 1m
+    input_series:
+      - {series: 'mooring_nodes_kubelet_skew{site="shop", minors="0"}', values: 9x70}
+      - {series: 'mooring_nodes_kubelet_skew{site="shop", minors="2"}', values: 2x70}
+      - {series: 'mooring_nodes_kubelet_skew{site="shop", minors="4"}', values: 1x70}
+      - {series: 'mooring_nodes_kubelet_skew{site="factory", minors="1"}', values: 5x70}
+    alert_rule_test:
+      - {alertname: MooringKubeletsBehind, eval_time: 59m}
+      - alertname: MooringKubeletsBehind
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: shop}
+            exp_annotations:
+              summary: Kubelets are falling behind the API server.
+              description: The kubelet is two or more minor versions behind on 3 node(s) of the Site shop.
+              runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringkubeletsbehind
+
+  - name: a certificate that expires keeps its alert, and an unknown one has none
+    interval: 1m
+    input_series:
+      - {series: 'mooring_nodes_certificate{site="shop", state="Expiring"}', values: 1x30 stale}
+      - {series: 'mooring_nodes_certificate{site="shop", state="Expired"}', values: _x31 1x40}
+      - {series: 'mooring_nodes_certificate{site="factory", state="Unknown"}', values: 5x70}
+      - {series: 'mooring_nodes_certificate{site="factory", state="Valid"}', values: 5x70}
+    alert_rule_test:
+      - {alertname: MooringCertificatesExpiring, eval_time: 59m}
+      - alertname: MooringCertificatesExpiring
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: shop}
+            exp_annotations:
+              summary: Kubelets have not renewed their certificates.
+              description: The kubelet's certificate is near its end, or past it, on 1 node(s) of the Site shop.
+              runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringcertificatesexpiring

@@ -2,6 +2,8 @@ package metrics
 
 import (
 	"slices"
+	"strconv"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,8 +18,9 @@ import (
 type Cluster interface {
 	// Snapshot is nil until the caches are full.
 	Snapshot() *plan.Snapshot
-	// Summaries and Sites are empty on a standby, so that sums over replicas are right.
+	// Summaries, Nodes and Sites are empty on a standby, so that sums over replicas are right.
 	Summaries() []*plan.NodeSummary
+	Nodes() []*plan.Node
 	Sites() []*plan.Site
 }
 
@@ -32,6 +35,8 @@ var (
 	reachability   = gauge("mooring_nodes_reachability", "Nodes, by the status and cause of their ClusterIPReachable condition.", "site", "status", "cause")
 	unchecked      = gauge("mooring_nodes_unchecked", "Online nodes whose ClusterIPReachable condition is Unknown.", "site", "cause")
 	serviceFaults  = gauge("mooring_service_fault_nodes", "Nodes that report a fault of a checked Service itself.", "service", "cause")
+	kubeletSkew    = gauge("mooring_nodes_kubelet_skew", "Outside nodes, by how many minor versions their kubelet is behind the API server. 4 stands for more too.", "site", "minors")
+	certificates   = gauge("mooring_nodes_certificate", "Outside nodes, by the state of their kubelet's client certificate.", "site", "state")
 	brakeNodes     = gauge("mooring_site_brake_nodes", "Nodes that the Site's brake holds.", "site")
 	siteCondition  = gauge("mooring_site_condition", "1 if the Site's condition is True, and 0 if it is False or Unknown.", "site", "type", "reason")
 	configValid    = gauge("mooring_config_valid", "0 while mooring-config is refused or missing, and the last good one is in effect.")
@@ -42,7 +47,7 @@ var (
 type collector struct{ cluster Cluster }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{nodes, unserved, doublyServed, reachability, unchecked, serviceFaults, brakeNodes, siteCondition, configValid, configWarnings, paused} {
+	for _, desc := range []*prometheus.Desc{nodes, unserved, doublyServed, reachability, unchecked, serviceFaults, kubeletSkew, certificates, brakeNodes, siteCondition, configValid, configWarnings, paused} {
 		out <- desc
 	}
 }
@@ -98,6 +103,17 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		}
 		for fault := range faultsOf(n, snapshot.Config.Checks.Services) {
 			add(serviceFaults, 1, fault.service, string(fault.cause))
+		}
+	}
+	now := time.Now()
+	for _, node := range c.cluster.Nodes() {
+		if kubelet, isOutside := snapshot.Kubelet(node, now); isOutside {
+			site := node.Labels.Get(api.LabelSite)
+			if !snapshot.HasSite(site) {
+				site = ""
+			}
+			add(kubeletSkew, 1, site, strconv.Itoa(min(kubelet.MinorsBehind, plan.MaxKubeletSkew+1)))
+			add(certificates, 1, site, string(kubelet.Certificate))
 		}
 	}
 	for s, sum := range sums {

@@ -185,6 +185,13 @@ func (t *Tracker) indexOf(pod *plan.Pod) (map[string][]*plan.Pod, string) {
 	return t.pods, pod.Node
 }
 
+// Pods returns the pods that a node is planned with.
+func (t *Tracker) Pods(name string) []*plan.Pod {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.pods[name])
+}
+
 // Plan returns a node with its plan as of now. The node is nil if it is gone,
 // or if it has been written to and the result is yet to be seen.
 func (t *Tracker) Plan(name string) (*plan.Node, plan.NodePlan) {

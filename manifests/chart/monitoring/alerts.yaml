@@ -1,5 +1,6 @@
 # A Prometheus rule file, which the chart also wraps in a PrometheusRule.
 # Each rule drops the pod's labels, so that a change of leader does not restart the rule's "for" period.
+# What a wholly offline Site last reported is old, so only MooringSiteOffline fires for it.
 groups:
   - name: mooring
     rules:
@@ -22,7 +23,7 @@ groups:
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringnodesunserved
 
       - alert: MooringNodesDoublyServed
-        expr: max by (site) (mooring_nodes_doubly_served) > 0
+        expr: max by (site) (mooring_nodes_doubly_served) > 0 unless on (site) mooring_site_condition{type="Ready", reason="NodesOffline"}
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -57,6 +58,24 @@ groups:
           description: No kubelet of the Site {{ $labels.site }} reports.
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringsiteoffline
 
+      - alert: MooringKubeletsBehind
+        expr: sum by (site) (max by (site, minors) (mooring_nodes_kubelet_skew{minors!~"0|1"})) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Kubelets are falling behind the API server.
+          description: The kubelet is two or more minor versions behind on {{ $value }} node(s) {{ with $labels.site }}of the Site {{ . }}{{ else }}in no Site{{ end }}.
+          runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringkubeletsbehind
+
+      - alert: MooringCertificatesExpiring
+        expr: sum by (site) (max by (site, state) (mooring_nodes_certificate{state=~"Expiring|Expired"})) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Kubelets have not renewed their certificates.
+          description: The kubelet's certificate is near its end, or past it, on {{ $value }} node(s) {{ with $labels.site }}of the Site {{ . }}{{ else }}in no Site{{ end }}.
+          runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringcertificatesexpiring
+
       - alert: MooringServiceAtFault
         expr: max by (service, cause) (mooring_service_fault_nodes) > 0
         for: 15m
@@ -72,11 +91,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A change to a Site is being held back.
-          description: "{{ $value }} node(s) of the Site {{ $labels.site }} would lose their only proxy."
+          description: "{{ $value }} node(s) of the Site {{ $labels.site }} wait for an approval."
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringbrakeengaged
 
       - alert: MooringRolloutFailed
-        expr: max by (site, reason) (mooring_site_condition{type="RolloutFailed"}) == 1
+        expr: max by (site, reason) (mooring_site_condition{type="RolloutFailed"}) == 1 unless on (site) mooring_site_condition{type="Ready", reason="NodesOffline"}
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -94,7 +113,7 @@ groups:
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringsitenotready
 
       - alert: MooringSiteDegraded
-        expr: max by (site, type, reason) (mooring_site_condition{type!~"Ready|BrakeEngaged|RolloutFailed|Overlap", reason!="Restarting"}) == 1
+        expr: max by (site, type, reason) (mooring_site_condition{type!~"Ready|BrakeEngaged|RolloutFailed|Overlap", reason!="Restarting"}) == 1 unless on (site) mooring_site_condition{type="Ready", reason="NodesOffline"}
         for: 30m
         labels: {severity: warning}
         annotations:

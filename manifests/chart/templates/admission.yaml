@@ -132,7 +132,39 @@ spec:
     - expression: "!object.?status.?conditions.orValue([]).exists(c, c.type == 'Approved' && c.?reason.orValue('') == 'AutoApproved')"
       message: the request of a Mooring join token is approved by Mooring's coordinator, or with kubectl certificate approve
       reason: Forbidden
-{{- range $policy, $name := dict "mooring-agent" "mooring-agent" "mooring-kubelet" "mooring" "mooring-joined" "mooring" "mooring-approval" "mooring" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mooring-prune
+  labels:
+    {{- include "mooring.labels" "mooring" | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [nodes], scope: Cluster}
+  matchConditions:
+    - name: coordinator
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Values.namespace.name }}:mooring-coordinator'
+  variables:
+    - name: labels
+      expression: oldObject.metadata.?labels.orValue({})
+  validations:
+    - expression: |-
+        'mooring.dev/site' in variables.labels &&
+        ('bootstrap.mooring.dev/joined' in variables.labels || 'mooring.dev/kube-proxy' in variables.labels) &&
+        variables.labels[?'kubernetes.azure.com/cluster'].orValue('') == '' &&
+        !(variables.labels[?'eks.amazonaws.com/compute-type'].orValue('') in ['fargate', 'auto']) &&
+        !['kubernetes.azure.com/managedby', 'eks.amazonaws.com/nodegroup', 'cloud.google.com/gke-nodepool'].exists(k, k in variables.labels)
+      message: the coordinator may delete only an outside node of a Site
+      reason: Forbidden
+    - expression: |-
+        oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'Unknown') &&
+        'mooring.dev/offline-time' in oldObject.metadata.?annotations.orValue({})
+      message: the coordinator may delete only a node that it has counted as offline
+      reason: Forbidden
+{{- range $policy, $name := dict "mooring-agent" "mooring-agent" "mooring-kubelet" "mooring" "mooring-joined" "mooring" "mooring-approval" "mooring" "mooring-prune" "mooring" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -32,6 +32,13 @@ spec:
       terminationGracePeriodSeconds: 5
       nodeSelector:
         {{- merge (dict "kubernetes.io/os" "linux") ($agent.nodeSelector | default dict) | toYaml | nindent 8 }}
+      # The coordinator labels the offline nodes, so that neither a rollout nor Helm waits for them.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: mooring.dev/offline, operator: DoesNotExist}
       {{- with $agent.tolerations }}
       tolerations:
         {{- toYaml . | nindent 8 }}

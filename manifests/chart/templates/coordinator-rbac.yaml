@@ -34,6 +34,8 @@ rules:
   - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard], verbs: [get]}
   {{- if .Values.admissionPolicies.enabled }}
   - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard-copy, mooring-retired], verbs: [get, create, patch]}
+  # The policy mooring-prune limits this right, which is for a Site's pruneAfter.
+  - {apiGroups: [""], resources: [nodes], verbs: [delete]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [mooring-kube-proxy], verbs: [get]}
   {{- end }}
 ---

@@ -139,6 +139,39 @@ spec:
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mooring-prune
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [nodes], scope: Cluster}
+  matchConditions:
+    - name: coordinator
+      expression: request.userInfo.username == 'system:serviceaccount:mooring-system:mooring-coordinator'
+  variables:
+    - name: labels
+      expression: oldObject.metadata.?labels.orValue({})
+  validations:
+    - expression: |-
+        'mooring.dev/site' in variables.labels &&
+        ('bootstrap.mooring.dev/joined' in variables.labels || 'mooring.dev/kube-proxy' in variables.labels) &&
+        variables.labels[?'kubernetes.azure.com/cluster'].orValue('') == '' &&
+        !(variables.labels[?'eks.amazonaws.com/compute-type'].orValue('') in ['fargate', 'auto']) &&
+        !['kubernetes.azure.com/managedby', 'eks.amazonaws.com/nodegroup', 'cloud.google.com/gke-nodepool'].exists(k, k in variables.labels)
+      message: the coordinator may delete only an outside node of a Site
+      reason: Forbidden
+    - expression: |-
+        oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'Unknown') &&
+        'mooring.dev/offline-time' in oldObject.metadata.?annotations.orValue({})
+      message: the coordinator may delete only a node that it has counted as offline
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: mooring-agent
@@ -180,4 +213,15 @@ metadata:
     app.kubernetes.io/part-of: mooring
 spec:
   policyName: mooring-kubelet
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mooring-prune
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  policyName: mooring-prune
   validationActions: [Deny]

@@ -31,6 +31,13 @@ spec:
       terminationGracePeriodSeconds: 5
       nodeSelector:
         kubernetes.io/os: linux
+      # The coordinator labels the offline nodes, so that neither a rollout nor Helm waits for them.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: mooring.dev/offline, operator: DoesNotExist}
       tolerations:
         - operator: Exists
       # cloud-init's folder holds the user data, so the agent gets only a copy of the fields that name the cloud.

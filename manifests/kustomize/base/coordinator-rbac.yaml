@@ -40,6 +40,8 @@ rules:
   # The coordinator keeps a copy of the policy mooring-guard, and the policy mooring-retired. The proxies' ClusterRoleBinding owns both.
   - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard], verbs: [get]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], resourceNames: [mooring-guard-copy, mooring-retired], verbs: [get, create, patch]}
+  # The policy mooring-prune limits this right, which is for a Site's pruneAfter.
+  - {apiGroups: [""], resources: [nodes], verbs: [delete]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [mooring-kube-proxy], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
