@@ -45,11 +45,7 @@ func approveCommand(s *session) *cobra.Command {
 			if r.ID == "" || dryRun {
 				return s.printReport(r, r.readErrors, r.ID != "")
 			}
-			question := "Take their proxy away?"
-			if len(r.Taints) > 0 {
-				question = "Taint them, and evict those pods?"
-			}
-			if err := s.confirm(ctx, yes, r.text, question); err != nil {
+			if err := s.confirm(ctx, yes, r.text, r.change.question); err != nil {
 				return err
 			}
 			// The id covers only the nodes that were shown. Any that began to leave since then are held under a new id.
@@ -72,18 +68,36 @@ type approveReport struct {
 	Site string `json:"site"`
 	// ID is empty if the brake holds nothing.
 	ID string `json:"id"`
-	// Taints are the NoExecute taints that the nodes would get. Without any, they would lose their proxy.
+	// Taints are the NoExecute taints that the nodes would get, and Prunes is set if their Nodes would be deleted.
+	// With neither, they would lose their proxy.
 	Taints   []string   `json:"taints,omitempty"`
+	Prunes   bool       `json:"prunes,omitempty"`
 	Count    int        `json:"count"`
 	Nodes    []heldNode `json:"nodes"`
 	Approved bool       `json:"approved"`
-	Paused   bool       `json:"paused"`
+
+	change heldChange
+	Paused bool `json:"paused"`
 	readErrors
+}
+
+// heldChange words what a brake holds. A count of nodes follows hold and release.
+type heldChange struct{ hold, release, question string }
+
+func describeBrake(brake v1alpha1.Brake) heldChange {
+	switch taints := strings.Join(brake.Taints, ", "); {
+	case taints != "":
+		return heldChange{"keeps " + taints + " off", "The coordinator puts " + taints + " on", "Taint them, and evict those pods?"}
+	case plan.HoldsPruning(brake):
+		return heldChange{"keeps pruneAfter from deleting", "The coordinator deletes", "Delete these Nodes?"}
+	default:
+		return heldChange{"keeps the only proxy on", "With no successor, the managed proxy stops on", "Take their proxy away?"}
+	}
 }
 
 type heldNode struct {
 	Name string `json:"name"`
-	// Evidence says why the node would lose its proxy, or which pods the taints would evict.
+	// Evidence says why the node would lose its proxy or be deleted, or which pods the taints would evict.
 	Evidence string `json:"evidence"`
 	// Evicted are all of those pods, as NAMESPACE/NAME.
 	Evicted []string `json:"evicted,omitempty"`
@@ -102,7 +116,7 @@ func newApproveReport(c *simulate.Cluster, site *simulate.Site) (*approveReport,
 	if r.ID = site.Status.Brake.ID; r.ID == "" {
 		return r, nil
 	}
-	r.Taints = site.Status.Brake.Taints
+	r.Taints, r.Prunes, r.change = site.Status.Brake.Taints, plan.HoldsPruning(site.Status.Brake), describeBrake(site.Status.Brake)
 	groups := site.Stored.Status.Removals.Held
 	last := slices.IndexFunc(groups, func(group v1alpha1.HeldNodes) bool { return group.ID == r.ID })
 	if last < 0 {
@@ -114,7 +128,7 @@ func newApproveReport(c *simulate.Cluster, site *simulate.Site) (*approveReport,
 			held := heldNode{Name: name}
 			if n := c.Node(name); n != nil {
 				held.Evidence = n.Evidence
-				if plan.HoldsPruning(site.Status.Brake) {
+				if r.Prunes {
 					held.Evidence = "offline" + withAge(" for %s", n.OfflineSince)
 				}
 			}
@@ -166,15 +180,10 @@ func (r *approveReport) text(p *screen.Printer) {
 		p.Linef("The brake of Site %s holds nothing.", r.Site)
 		return
 	}
-	switch taints := strings.Join(r.Taints, ", "); {
-	case r.Approved && taints != "":
-		p.Linef("Released brake %s of Site %s. The coordinator puts %s on %s:", r.ID, r.Site, taints, plural(r.Count, "node"))
-	case taints != "":
-		p.Linef("Brake %s of Site %s keeps %s off %s:", r.ID, r.Site, taints, plural(r.Count, "node"))
-	case r.Approved:
-		p.Linef("Released brake %s of Site %s. With no successor, the managed proxy stops on %s:", r.ID, r.Site, plural(r.Count, "node"))
-	default:
-		p.Linef("Brake %s of Site %s keeps the only proxy on %s:", r.ID, r.Site, plural(r.Count, "node"))
+	if r.Approved {
+		p.Linef("Released brake %s of Site %s. %s %s:", r.ID, r.Site, r.change.release, plural(r.Count, "node"))
+	} else {
+		p.Linef("Brake %s of Site %s %s %s:", r.ID, r.Site, r.change.hold, plural(r.Count, "node"))
 	}
 	var rows [][]screen.Text
 	for _, n := range r.Nodes {

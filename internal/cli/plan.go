@@ -73,11 +73,13 @@ type siteChange struct {
 	Nodes   int32 `json:"nodes"`
 	Managed int32 `json:"managed"`
 	Held    int32 `json:"held"`
-	// HeldTaints are the NoExecute taints that those nodes wait for. Without any, they wait to lose their proxy.
+	// HeldTaints are the NoExecute taints that those nodes wait for, if that is what is held.
 	HeldTaints []string `json:"heldTaints,omitempty"`
 	// JoinTaints are those that a machine registers with. They are given for a Site that is new, or that changes them.
 	JoinTaints *[]string     `json:"joinTaints,omitempty"`
 	Problems   []siteProblem `json:"problems,omitempty"`
+
+	held heldChange
 }
 
 type siteProblem struct {
@@ -127,7 +129,7 @@ func newPlanReport(c *simulate.Cluster, serviceRanges []netip.Prefix) *planRepor
 		change := siteChange{
 			Name: site.Name, Action: site.Action, Paused: site.Paused || c.Config.Paused, DaemonSet: site.DaemonSet,
 			Nodes: final.Nodes, Managed: final.Managed, Held: final.Brake.Nodes, HeldTaints: final.Brake.Taints,
-			Problems: lintSite(c, site, serviceRanges),
+			Problems: lintSite(c, site, serviceRanges), held: describeBrake(final.Brake),
 		}
 		if site.Spec != nil {
 			taints := taintTexts(site.Spec.JoinTaints(site.Name))
@@ -230,10 +232,8 @@ func (site siteChange) print(p *screen.Printer) {
 	if site.JoinTaints != nil {
 		p.Linef("  Taints of a machine that joins: %s", cmp.Or(strings.Join(*site.JoinTaints, ", "), "none"))
 	}
-	if len(site.HeldTaints) > 0 {
-		p.Linef("  %s the brake keeps %s off %s until kubectl mooring approve %s", screen.Bad("! Held:"), strings.Join(site.HeldTaints, ", "), plural(site.Held, "node"), site.Name)
-	} else if site.Held > 0 {
-		p.Linef("  %s the brake keeps the proxy on %s until kubectl mooring approve %s", screen.Bad("! Held:"), plural(site.Held, "node"), site.Name)
+	if site.Held > 0 {
+		p.Linef("  %s the brake %s %s until kubectl mooring approve %s", screen.Bad("! Held:"), site.held.hold, plural(site.Held, "node"), site.Name)
 	}
 	for _, problem := range site.Problems {
 		p.Linef("  %s %s", screen.Warning("! "+problem.Reason+":"), problem.Message)

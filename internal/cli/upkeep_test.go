@@ -27,6 +27,12 @@ func testUpkeep(c cluster) {
 	c.expect(c.run("nodes"), 1, "v1.27.1, ", " behind, certificate expires in 20d")
 	agents(`"updatedNumberScheduled":6`)
 
+	c.apply(`{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: pool}, spec: {pruneAfter: 1h}}`)
+	c.kubectl("patch", "site", "pool", "--subresource=status", "--type=merge", "-p",
+		`{"status":{"brake":{"id":"prune-1","nodes":1},"removals":{"held":[{"id":"prune-1","nodes":["drawer"]}]}}}`)
+	c.expect(c.run("approve", "pool", "--dry-run"), 1, "keeps pruneAfter from deleting 1 node", "drawer", "offline")
+	c.kubectl("delete", "site", "pool")
+
 	c.apply(`{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: closing, finalizers: [` + api.FinalizerBrake + `]}, spec: {nodeSelector: {matchLabels: {where: closing}}}}`)
 	c.addNode("last", "where=closing,"+api.LabelSite+"=closing,"+api.LabelKubeProxy+"=managed", factsOf(api.CauseReachable, oursLive))
 	c.addPod(api.AgentName, "last")

@@ -52,7 +52,8 @@ func TestMainJob(t *testing.T) {
 	editConfig(t, l, func(c *config.Config) {
 		c.Roles = append(c.Roles, config.RoleRule{FromLabel: "nodeGroup"}, config.RoleRule{FromLabel: api.LabelCloud, Allow: []string{"aws"}})
 	})
-	// The provider's node is in a Site too, which must make no difference to it.
+	// The provider's node is in a Site too, which must make no difference to its proxy. The coordinator has no other node.
+	expect.Must(t, providerNode.SetLabel(ctx, api.LabelRunCoordinator, "true"))
 	factorySite := sitetest.Create(t, l.APIServer, "factory", fmt.Sprintf(`{nodeCIDRs: [10.20.0.0/24, %s/32]}`, providerNode.IP))
 	shopSite := sitetest.Create(t, l.APIServer, "shop", `{nodeCIDRs: [10.21.0.0/24], kubeProxy: {mode: nftables}}`)
 

@@ -5,6 +5,7 @@ package join
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -12,6 +13,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/wake"
 	"github.com/mooring-dev/mooring/node/internal/host"
 	"github.com/mooring-dev/mooring/node/internal/install"
+	"github.com/mooring-dev/mooring/node/internal/kube"
 	"github.com/mooring-dev/mooring/node/internal/machine"
 	"github.com/mooring-dev/mooring/node/internal/progress"
 	"github.com/mooring-dev/mooring/node/internal/record"
@@ -22,17 +24,24 @@ const (
 	watchInterval = 30 * time.Second
 	// settleDelay lets a DHCP client add its routes after it has added the address.
 	settleDelay = 2 * time.Second
+	// nodeInterval is how often the API server is asked whether the Node still exists. Each request costs the uplink a Node.
+	nodeInterval = 5 * time.Minute
 )
 
 // Watch keeps a joined machine in the cluster until ctx ends. It restarts the kubelet when the node's address
-// changes, and finishes an upgrade that a power cut or a lost connection interrupted.
+// changes or its Node is gone, and finishes an upgrade that a power cut or a lost connection interrupted.
 func Watch(ctx context.Context, run *progress.Run, root host.Root) error {
 	updates := make(chan netlink.AddrUpdate, 64)
 	if err := netlink.AddrSubscribe(updates, ctx.Done()); err != nil {
 		return err
 	}
+	nodeChecked := time.Now()
 	for {
-		if err := reconcile(ctx, run, root); err != nil && !errors.Is(err, record.ErrLocked) && ctx.Err() == nil {
+		checkNode := time.Since(nodeChecked) >= nodeInterval
+		if checkNode {
+			nodeChecked = time.Now()
+		}
+		if err := reconcile(ctx, run, root, checkNode); err != nil && !errors.Is(err, record.ErrLocked) && ctx.Err() == nil {
 			run.Linef("error: %s", err)
 		}
 		select {
@@ -51,7 +60,7 @@ func Watch(ctx context.Context, run *progress.Run, root host.Root) error {
 	}
 }
 
-func reconcile(ctx context.Context, run *progress.Run, root host.Root) error {
+func reconcile(ctx context.Context, run *progress.Run, root host.Root, checkNode bool) error {
 	lock, err := record.Lock(root)
 	if err != nil {
 		return err
@@ -70,6 +79,14 @@ func reconcile(ctx context.Context, run *progress.Run, root host.Root) error {
 	if addresses := install.NewAddresses(ctx, m); len(addresses) > 0 {
 		run.Linef("The node's address is now %s.", addresses[0])
 		err = errors.Join(err, host.KubeletUnit.Do(ctx, "try-restart"))
+	} else if checkNode && nodeIsGone(ctx, m) {
+		run.Linef("The Node %s was deleted. Restarting the kubelet, which registers only when it starts.", m.Name)
+		err = errors.Join(err, host.KubeletUnit.Do(ctx, "try-restart"))
 	}
 	return errors.Join(err, install.ConcludeTrial(ctx, run, m, install.TrialTimeout))
+}
+
+func nodeIsGone(ctx context.Context, m *machine.Machine) bool {
+	_, err := m.AsNode().Node(ctx, m.Name)
+	return kube.Code(err) == http.StatusNotFound
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,7 +27,11 @@ import (
 	"github.com/mooring-dev/mooring/test/lab/mirror"
 )
 
-const lan = "192.168.1.0/24"
+const (
+	lan = "192.168.1.0/24"
+	// reregisterLimit covers the five minutes between mooring-node's looks at its Node, its own period, and the kubelet's start.
+	reregisterLimit = 6*time.Minute + 30*time.Second
+)
 
 // shop is a Site's machines, the last of which is switched off at first.
 type shop struct {
@@ -44,7 +49,9 @@ func TestFromTheFirstMachineToItsRetirement(t *testing.T) {
 	s.goesBehindNAT()
 	s.runsTheApp()
 	s.upgradesUnderTraffic()
+	s.run("kubectl delete node till-1", 0) // as pruneAfter does to a machine that is only cut off
 	s.retires()
+	expect.Within(t, "till-1 to register again", reregisterLimit, s.tills[0].Ready)
 	if len(s.guide) > 0 {
 		t.Errorf("the guide has commands that were not run: %q", s.guide)
 	}
