@@ -37,7 +37,7 @@ func inspect(ctx context.Context, root string, t Traffic) ([]Block, error) {
 	now, err := m.evaluate(ctx, m.flows(t))
 	var blocks []Block
 	for _, f := range now.findings {
-		blocks = append(blocks, Block{Problem: fmt.Sprintf("%s: %s.", f.owner.blocks(), f.evidence), Remedy: f.remedy(t)})
+		blocks = append(blocks, Block{Problem: fmt.Sprintf("%s: %s.", f.blocks(), f.evidence), Remedy: f.remedy(t)})
 	}
 	later, bootErr := m.nextBoot(ctx, root, t, now)
 	return append(blocks, later...), errors.Join(err, bootErr)
