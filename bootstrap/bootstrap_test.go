@@ -109,7 +109,7 @@ func TestGenerate(t *testing.T) {
 		}
 		args := generate(t, bootstrap.Options{Format: bootstrap.FormatKubeletArgs, Labels: []string{"a=b"}, Taints: []string{"gpu=true:NoExecute"}}).Output
 		const want = "--node-labels=a=b,bootstrap.mooring.dev/joined=other-tool,bootstrap.mooring.dev/site=factory,kubernetes.azure.com/managed=false,where=factory " +
-			"--register-with-taints=gpu=true:NoExecute,mooring.dev/services-not-ready:NoSchedule\n"
+			"--register-with-taints=mooring.dev/outside=factory:NoSchedule,gpu=true:NoExecute,mooring.dev/services-not-ready:NoSchedule\n"
 		if args != want {
 			t.Errorf("got %q, want %q", args, want)
 		}

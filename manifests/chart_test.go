@@ -197,7 +197,9 @@ func TestValuesCanBeEmptied(t *testing.T) {
 			t.Errorf("%s was switched off", key)
 		}
 	}
-	if pod := decode[appsv1.Deployment](t, all, "Deployment/"+api.CoordinatorName).Spec.Template.Spec; len(pod.Tolerations)+len(pod.Containers[0].Resources.Limits) > 0 {
+	// That toleration is no default: without it, the operator's label could not let the coordinator onto an outside node.
+	pod := decode[appsv1.Deployment](t, all, "Deployment/"+api.CoordinatorName).Spec.Template.Spec
+	if len(pod.Tolerations) != 1 || pod.Tolerations[0].Key != api.TaintOutside || len(pod.Containers[0].Resources.Limits) > 0 {
 		t.Errorf("defaults remain: %+v", pod)
 	}
 }

@@ -1,6 +1,7 @@
 package facts_test
 
 import (
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -25,7 +26,7 @@ func TestVersion1IsReadWhole(t *testing.T) {
 		Warnings: []facts.Warning{{Source: facts.SourceLabels, Message: `"[[[[[[[[[[[[[[[[[[[[`}},
 	}
 	got, err := facts.Parse(version1)
-	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(facts.Overlap{})); diff != "" || err != nil {
+	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(facts.Overlap{}, netip.Addr{})); diff != "" || err != nil {
 		t.Errorf("error %v, diff:\n%s", err, diff)
 	}
 }

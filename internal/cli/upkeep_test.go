@@ -1,10 +1,12 @@
 package cli_test
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/internal/plan"
@@ -28,9 +30,14 @@ func testUpkeep(c cluster) {
 	agents(`"updatedNumberScheduled":6`)
 
 	c.apply(`{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: pool}, spec: {pruneAfter: 1h}}`)
-	c.kubectl("patch", "site", "pool", "--subresource=status", "--type=merge", "-p",
-		`{"status":{"brake":{"id":"prune-1","nodes":1},"removals":{"held":[{"id":"prune-1","nodes":["drawer"]}]}}}`)
-	c.expect(c.run("approve", "pool", "--dry-run"), 1, "keeps pruneAfter from deleting 1 node", "drawer", "offline")
+	for i := range 4 {
+		c.addNode(fmt.Sprint("pool-", i), api.LabelJoined+"=true,"+api.LabelJoinedSite+"=pool,"+api.LabelSite+"=pool", nil, func(n *corev1.Node) {
+			n.Annotations = map[string]string{api.AnnotationOfflineTime: plan.OfflineTime{Since: now, Counted: 2 * time.Hour}.String()}
+			n.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: metav1.NewTime(now)}}
+		})
+	}
+	c.expect(c.run("plan", "-f", "testdata/sites.yaml"), 1, "the brake keeps pruneAfter from deleting 4 nodes")
+	c.kubectl("delete", "nodes", "--selector="+api.LabelSite+"=pool")
 	c.kubectl("delete", "site", "pool")
 
 	c.apply(`{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: closing, finalizers: [` + api.FinalizerBrake + `]}, spec: {nodeSelector: {matchLabels: {where: closing}}}}`)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -143,10 +144,29 @@ func expectForbidden(t *testing.T, err error, text string) {
 	}
 }
 
+// awaitApprovalPolicy waits until the API server has loaded the policy that stops the cluster's own approver.
+func (c cluster) awaitApprovalPolicy(t *testing.T) {
+	t.Helper()
+	as, err := c.UserConfig("system:bootstrap:loaded", "system:masters", api.GroupTokens)
+	expect.Must(t, err)
+	requests := c.Client.CertificatesV1().CertificateSigningRequests()
+	csr, err := requests.Get(t.Context(), c.RequestCertificate(t, as, "loaded").Name, metav1.GetOptions{})
+	expect.Must(t, err)
+	csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue, Reason: "AutoApproved"}}
+	expect.Eventually(t, "the policy mooring-approval", func(ctx context.Context) error {
+		if _, err := requests.UpdateApproval(ctx, csr.Name, csr, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}}); !apierrors.IsForbidden(err) {
+			return fmt.Errorf("the approval got %w", err)
+		}
+		return nil
+	})
+	expect.Must(t, requests.Delete(t.Context(), csr.Name, metav1.DeleteOptions{}))
+}
+
 func TestJoining(t *testing.T) {
 	c := cluster{apiserver.New(t, apiserver.Options{})}
 	expect.Must(t, c.ApplyFile(t.Context(), "manifests/install.yaml"))
 	expect.Must(t, c.Apply(t.Context(), objects))
+	c.awaitApprovalPolicy(t)
 	c.RunControllers(t, "csrsigning", "csrapproving", "garbagecollector")
 	joined := set{api.LabelJoined: "true", api.LabelJoinedSite: "shop"}
 
