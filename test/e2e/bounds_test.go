@@ -14,8 +14,7 @@ const (
 	// modeChangeOutage applies when a kube-proxy starts in the other mode. It deletes the old rules before its first sync.
 	modeChangeOutage = busyMachine
 	// rewriteOutage applies when that kube-proxy never syncs, so that ours has to write its rules again. In iptables
-	// mode ours notices within its sync period. In nftables mode it notices only when a Service or an endpoint
-	// changes: that sync fails, and the retry writes all rules.
+	// mode ours notices within its sync period. In nftables mode it may not, and Mooring restarts it in that time.
 	rewriteOutage = proxySyncPeriod + busyMachine
 
 	// takeoverLimit is how long the takeover may take after the other proxy's DaemonSet is deleted. The pod has to

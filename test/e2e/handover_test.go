@@ -99,18 +99,15 @@ func TestHandoverBetweenModes(t *testing.T) {
 			lab.Parallel(t)
 			l := withMooring(t)
 			node, _ := managedNode(t, l, name, fmt.Sprintf("10.22.%d.0/24", i+1), ours)
-			client, pod := newClient(t, l, node), awaitOurPod(t, node, name)
+			client := newClient(t, l, node)
 
-			// As it starts, theirs wipes our rules. Ours stays, and writes them again.
+			// As it starts, theirs wipes our rules. Ours writes them again, or is restarted to do so, whichever comes first.
 			addProviderProxy(t, l, node, lab.ProxyOptions{Name: name + "-broken", Mode: theirs, Forbidden: true})
 			awaitProxies(t, node, fmt.Sprintf("ours %s live", ours), fmt.Sprintf("theirs %s starting", theirs))
 			awaitReason(t, node, api.ReasonHandingOver, true)
-			if ours == lab.IPTables {
-				// In this mode it does so by itself. In nftables mode it waits for a change, which lostAtMost makes.
-				client.reaches(client.service)
-			}
+			client.reaches(client.service) // with no change to any Service, which would make kube-proxy sync
 			client.lostAtMost(rewriteOutage, "beside a proxy that never syncs")
-			sameProxy(t, node, pod)
+			awaitOurPod(t, node, name)
 			expect.Must(t, l.RemoveProxy(t.Context(), name+"-broken"))
 			awaitNoPods(t, node, "app="+name+"-broken")
 
