@@ -29,6 +29,9 @@ const (
 	healthTimeout    = 5 * time.Second
 )
 
+// ErrTrialFailed means that an upgrade has been undone.
+var ErrTrialFailed = errors.New("the new kubelet did not come up")
+
 // KubeletHealth returns an error unless the kubelet's own health check passes.
 func KubeletHealth(ctx context.Context) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, kubeletHealthURL, nil)
@@ -82,7 +85,7 @@ func ConcludeTrial(ctx context.Context, run *progress.Run, m *machine.Machine, t
 		if err := Start(ctx, m.Record, host.KubeletUnit); err != nil {
 			return err
 		}
-		failure = fmt.Errorf("the new kubelet did not come up, so %s was put back: %w", previous, failure)
+		failure = fmt.Errorf("%w, so %s was put back: %w", ErrTrialFailed, previous, failure)
 	}
 	return errors.Join(failure, m.Record.Clear(record.PreviousKubelet), m.Root.Remove(previousKubelet))
 }

@@ -78,7 +78,7 @@ func Run(ctx context.Context, run *progress.Run, m *machine.Machine, options Opt
 		return m.TokenError
 	}
 	err := j.change(ctx)
-	if err != nil {
+	if err != nil && !errors.Is(err, install.ErrTrialFailed) {
 		run.Linef("Stopped at: %s. Running it again carries on from there.", run.Current)
 	}
 	return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -229,12 +230,15 @@ func (s *shop) retires() {
 	s.sh(reset, `test -z "$(ls /opt)" -a ! -e /var/lib/kubelet -a ! -e /var/lib/mooring-bootstrap`)
 	s.run(s.next("--now"), 0, "till-3 is retired, but its machine was not reset")
 
+	mark := s.lab.Mark()
 	s.sh(stolen, "systemctl restart kubelet")
-	expect.Eventually(t, "the stolen kubelet to be refused", func(context.Context) error {
-		if !strings.Contains(s.sh(stolen, "journalctl -u kubelet -n 200 | grep -i 'unable to register' || true"), "retired") {
-			return errors.New("it has not been")
+	expect.Eventually(t, "the stolen kubelet to be refused", func(ctx context.Context) error {
+		requests, err := s.lab.RequestsSince(ctx, mark)
+		tries := requests.By("system:node:" + stolen.Name).To("nodes")
+		if err == nil && !slices.ContainsFunc(tries, func(r apiserver.Request) bool { return r.Verb == "create" && r.Code == http.StatusForbidden }) {
+			return fmt.Errorf("its writes are %v", tries.Writes())
 		}
-		return nil
+		return err
 	})
 	for _, till := range []*lab.Host{reset, stolen} {
 		if _, err := till.Object(t.Context()); !apierrors.IsNotFound(err) {
