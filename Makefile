@@ -76,15 +76,21 @@ node-programs:
 RACE ?= $(if $(shell command -v cc),-race)
 E2E_FLAGS ?= -parallel 6
 
+# A program built with the race detector waits a second before it exits, and each test in a network namespace starts one.
+export GORACE := atexit_sleep_ms=0
+
 # make lint runs all of go vet. The part that go test runs would analyse client-go again for each kind of build.
 TEST_FLAGS := -count=1 -vet=off
 
+# internal/plan starts no goroutine, and is ten times slower under the race detector. The other packages often wait for a server.
 .PHONY: test
 test: tools $(HELM) ## Run the unit, API-server and end-to-end tests; the last need root on Linux
 	@if [ "$$(uname)" = Linux ] && [ "$$EUID" = 0 ]; then $(MAKE) --silent packages build image bin/lab-echo; fi
 	@export MOORING_LAB_BUILT=1 MOORING_SKIP_LOG=$$(mktemp); trap 'rm "$$MOORING_SKIP_LOG"' EXIT; status=0; \
 	echo "== Unit and API-server tests"; \
-	CGO_ENABLED=$(if $(RACE),1,0) go test $(TEST_FLAGS) $(RACE) -timeout 30m $$(go list ./... | grep -vE '/test/(e2e|slow|lab/cmd/lab)') | grep -v 'no test files' || status=1; \
+	go test $(TEST_FLAGS) ./internal/plan || status=1; \
+	CGO_ENABLED=$(if $(RACE),1,0) go test $(TEST_FLAGS) $(RACE) -p $$(($$(getconf _NPROCESSORS_ONLN) + 1)) -timeout 30m \
+		$$(go list ./... | grep -vE '/test/(e2e|slow|lab/cmd/lab)|/internal/plan$$') | grep -v 'no test files' || status=1; \
 	go test -C tools $(TEST_FLAGS) ./... || status=1; \
 	echo "== End-to-end tests"; \
 	go test $(TEST_FLAGS) -timeout 1h $(E2E_FLAGS) ./test/e2e/... ./test/lab/cmd/lab || status=1; \
@@ -97,7 +103,7 @@ test-slow: tools ## Run the tests in test/slow, such as the upgrade from the las
 	@$(MAKE) --silent packages build image bin/lab-echo
 	@test/lab/packages.sh slow
 	@go run ./test/lab/cmd/fetch -slow
-	CI=true MOORING_LAB_BUILT=1 go test $(TEST_FLAGS) -p 1 -timeout 1h ./test/slow/...
+	CI=true MOORING_LAB_BUILT=1 go test $(TEST_FLAGS) -p 1 -timeout 90m ./test/slow/...
 
 # golangci-lint remembers absolute paths. Findings from a checkout that has moved or gone come back without their
 # //nolint comments, so each checkout, at each path, has a cache of its own.

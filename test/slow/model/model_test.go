@@ -57,7 +57,8 @@ func TestTheModelFindsEachFault(t *testing.T) {
 			expect.Must(t, os.WriteFile(overlay, replace, 0o600))
 			expect.Must(t, os.WriteFile(broken, []byte(strings.Replace(string(source), tc.safeguard, tc.without, 1)), 0o600))
 
-			output, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-failfast", "-overlay", overlay, "-run", "^TestModel$", planFolder).CombinedOutput()
+			// Each new kind of step reshuffles the histories, so a rare fault gets more of them than make test runs.
+			output, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-failfast", "-overlay", overlay, "-run", "^TestModel$", planFolder, "-histories=300").CombinedOutput()
 			if !regexp.MustCompile(tc.finding).Match(output) {
 				t.Errorf("the model test did not report %q:\n%.2000s", tc.finding, output)
 			}
