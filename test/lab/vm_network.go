@@ -20,7 +20,8 @@ func (v *VM) dhcpComponent() *Component {
 		"dnsmasq", "--no-daemon", "--conf-file=/dev/null", "--leasefile-ro",
 		"--interface=" + v.link(), "--except-interface=lo", "--bind-interfaces", "--no-resolv", "--no-hosts", "--local=/#/",
 		"--dhcp-authoritative", fmt.Sprintf("--dhcp-range=%s,static", v.subnet.Addr()), fmt.Sprintf("--dhcp-host=%s,%s,1h", v.mac(), v.IP),
-		"--dhcp-option=option:T1,20", // the VM renews this often, in seconds, and so learns of a change
+		// The VM renews and rebinds after so many seconds. systemd-networkd hears a refusal, which is broadcast, only while it rebinds.
+		"--dhcp-option=option:T1,20", "--dhcp-option=option:T2,30",
 	}}
 }
 
