@@ -228,7 +228,7 @@ func retireBalancerAndRestart(t *testing.T, n *Node) func() {
 // silenceBalancer leaves the proxy's connections open, and lets no packet through them.
 func silenceBalancer(t *testing.T, n *Node) func() {
 	_, port, _ := net.SplitHostPort(n.balancer.address)
-	return n.dropOnRouter(t, fmt.Sprintf("ip daddr %s tcp dport %s", n.cluster.Provider.IP, port))
+	return n.dropOnRouter(t, fmt.Sprintf("ip daddr %s tcp dport %s", n.cluster.Provider.IP, port), fmt.Sprintf("ip saddr %s tcp sport %s", n.cluster.Provider.IP, port))
 }
 
 // saveNFTablesRules keeps the table of a proxy in nftables mode, and replaces that proxy with one in iptables mode.

@@ -78,13 +78,13 @@ func (n *Node) narrowPath(t *testing.T, to string, out, back int) (fix func()) {
 	return func() { n.sh(t, "ip route del "+to) }
 }
 
-// dropOnRouter drops the packets that match, where nothing on the node can see it happen.
-func (n *Node) dropOnRouter(t *testing.T, match string) (fix func()) {
+// dropOnRouter drops the packets that any of the expressions matches, where nothing on the node can see it happen.
+func (n *Node) dropOnRouter(t *testing.T, matches ...string) (fix func()) {
 	t.Helper()
 	nft := func(command string) {
 		_, err := n.cluster.Run(context.WithoutCancel(t.Context()), "nft", command)
 		expect.Must(t, err)
 	}
-	nft(fmt.Sprintf("table inet %s { chain prerouting { type filter hook prerouting priority 0; %s drop; }; }", n.Name, match))
+	nft(fmt.Sprintf("table inet %s { chain prerouting { type filter hook prerouting priority 0; %s drop; }; }", n.Name, strings.Join(matches, " drop; ")))
 	return func() { nft("delete table inet " + n.Name) }
 }
