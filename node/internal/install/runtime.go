@@ -22,7 +22,7 @@ import (
 )
 
 // RuntimeTrees are the folders that a containerd of ours fills.
-var RuntimeTrees = []string{"/var/lib/containerd", "/run/containerd", "/opt/containerd"}
+var RuntimeTrees = []string{"/var/lib/containerd", "/run/containerd", "/run/nri", "/opt/containerd"}
 
 func (i *Installer) installRuntime(ctx context.Context) error {
 	i.run.Step("Setting up containerd")

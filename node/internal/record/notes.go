@@ -99,9 +99,12 @@ func (r *Record) Remember(s join.Settings) error {
 // ErrLocked means that another run is changing the machine.
 var ErrLocked = errors.New("another run of mooring-node is in progress")
 
+// LockFile is the file that [Lock] locks.
+const LockFile = "/run/mooring-bootstrap.lock"
+
 // Lock keeps other runs from changing the machine, until the file is closed or the process ends.
 func Lock(root host.Root) (*os.File, error) {
-	file, err := os.OpenFile(root.Path("/run/mooring-bootstrap.lock"), os.O_CREATE|os.O_WRONLY, 0o600)
+	file, err := os.OpenFile(root.Path(LockFile), os.O_CREATE|os.O_WRONLY, 0o600)
 	if err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ import (
 // runtimePaths are the starts of the paths that containerd needs in order to run other programs' containers.
 var runtimePaths = []string{
 	containerd.Program, "/usr/local/bin/ctr", "/usr/local/sbin/runc", path.Dir(containerd.ConfigFile), host.ContainerdUnit.File(),
-	"/var/lib/containerd", "/run/containerd", "/opt/containerd", "/opt/cni", "/etc/cni", "/var/lib/cni",
+	"/var/lib/containerd", "/run/containerd", "/run/nri", "/opt/containerd", "/opt/cni", "/etc/cni", "/var/lib/cni",
 }
 
 type resetter struct {
@@ -40,7 +40,7 @@ type resetter struct {
 func Run(ctx context.Context, run *progress.Run, rec *record.Record) error {
 	if rec.IsEmpty() {
 		run.Linef("mooring-node has installed nothing here.")
-		return os.RemoveAll(rec.Root.Path(record.Dir))
+		return errors.Join(os.RemoveAll(rec.Root.Path(record.Dir)), rec.Root.Remove(record.LockFile))
 	}
 	r := &resetter{Record: rec, run: run}
 	name := rec.Get(record.NodeName)
@@ -55,7 +55,7 @@ func Run(ctx context.Context, run *progress.Run, rec *record.Record) error {
 	for _, line := range r.stays {
 		run.Linef("    %s", line)
 	}
-	run.Linef("Done. The kernel's modules and IPv4 forwarding stay on until the next boot.")
+	run.Linef("Done. The kernel's modules, IPv4 forwarding and the empty tables of iptables stay until the next boot.")
 	if name != "" {
 		run.Linef("Now remove the Node: kubectl delete node %s", name)
 	}
@@ -189,7 +189,7 @@ func (r *resetter) removeFiles(ctx context.Context) error {
 	if r.ranKubelet() {
 		_ = host.ContainerdUnit.Do(ctx, "try-restart")
 	}
-	return errors.Join(os.Remove(r.Root.Path(record.Ledger)), os.RemoveAll(r.Root.Path(record.Dir)))
+	return errors.Join(os.Remove(r.Root.Path(record.Ledger)), os.RemoveAll(r.Root.Path(record.Dir)), r.Root.Remove(record.LockFile))
 }
 
 // removeFile deletes a file of ours, and puts back the one that it replaced.

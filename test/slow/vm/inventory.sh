@@ -2,7 +2,13 @@
 # Lists all that a join could leave on the VM, one thing a line, each after its kind. $1 is the folder of nft and ipset.
 set -euo pipefail
 shopt -s nullglob
-list() { sed "s/^[[:space:]]*/$1: /"; }
+
+# systemd and cloud-init start and stop their own services, and cloud-init rewrites its sudoers for each instance.
+the_systems='^(unit|cgroup|process): (.*/)?(systemd|cloud)-|/run/machine-id|/etc/sudoers.d/90-cloud-init-users'
+# Any other program may be using these by now, and none outlasts a boot. The lab's CNI keeps its leases in /run/lab-ipam.
+shared_files='file: .* /run/(netns|xtables.lock|lab-ipam.*) '
+empty_tables='rule: (table ip6? (filter|nat|mangle) [{]|chain (INPUT|FORWARD|OUTPUT|PREROUTING|POSTROUTING) [{]|type .* policy accept;|[}]|)'
+list() { sed -E "s/^[[:space:]]*/$1: /; \\#$the_systems#d; s#^($shared_files|$empty_tables)\$#shared: &#"; }
 
 # What is pruned belongs to the system itself, and changes with each boot.
 {

@@ -221,8 +221,8 @@ func (s *server) resets(t *testing.T) {
 	s.sh(t, `! curl --silent --insecure --max-time 3 "$1"`, s.lab.URL)
 	t.Log(s.sh(t, "/opt/mooring/bin/mooring-node reset 2>&1"))
 	s.sh(t, "swapoff -a; sed -i 's/swap defaults/swap noauto/' /etc/fstab")
-	// Other programs may have come to rely on forwarding, so the sysctls stay until the next boot.
-	s.expectPlain(t, "sysctl")
+	// Other programs may have come to rely on forwarding, so the sysctls stay until the next boot, as does what they share.
+	s.expectPlain(t, "sysctl", "shared")
 }
 
 // staysPlain boots with the cluster in reach, so that anything that was left could join again.
