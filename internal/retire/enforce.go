@@ -1,6 +1,7 @@
 package retire
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -73,9 +74,12 @@ func enforce(ctx context.Context, client kubernetes.Interface, namespace string)
 
 // awaitEnforced writes the policy, and waits until it refuses a dry run.
 func awaitEnforced(ctx context.Context, client kubernetes.Interface, namespace string) error {
+	var lostRace error
 	err := wait.PollUntilContextTimeout(ctx, probeInterval, loadTimeout, true, func(ctx context.Context) (bool, error) {
 		r, err := enforce(ctx, client, namespace)
-		if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		// The coordinator writes the policy too. An apply that loses the race to create it is answered with Invalid.
+		if lostRace = nil; apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsInvalid(err) {
+			lostRace = err
 			return false, nil
 		} else if err != nil {
 			return false, err
@@ -88,7 +92,7 @@ func awaitEnforced(ctx context.Context, client kubernetes.Interface, namespace s
 		return false, err
 	})
 	if err != nil {
-		return fmt.Errorf("the admission policy %s is not in force, so the certificate may still work: %w", api.RetiredName, err)
+		return fmt.Errorf("the admission policy %s is not in force, so the certificate may still work: %w", api.RetiredName, cmp.Or(lostRace, err))
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -139,4 +140,14 @@ func (c cluster) testRetiring(t *testing.T) {
 
 	c.kubectl(t, "-n", api.DefaultNamespace, "patch", "configmap", api.RetiredName, "--type=merge", "-p", `{"data":{"lost":null}}`)
 	expect.Eventually(t, "the retirement to be lifted", func(context.Context) error { return register(t, first, name, joined) })
+
+	// The plugin and the coordinator race to create the policy.
+	for round := range 3 {
+		c.kubectl(t, "delete", "validatingadmissionpolicy,validatingadmissionpolicybinding", api.RetiredName)
+		var racers errgroup.Group
+		for i := range 4 {
+			racers.Go(func() error { return retire.Retire(ctx, c.Client, api.DefaultNamespace, fmt.Sprint("racer-", round, "-", i)) })
+		}
+		expect.Must(t, racers.Wait())
+	}
 }

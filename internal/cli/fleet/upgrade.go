@@ -116,10 +116,10 @@ func (f Fleet) Upgrade(ctx context.Context, node *corev1.Node, u Upgrade, settin
 func (f Fleet) runUpgrade(ctx context.Context, node *corev1.Node, settings join.Settings) (result *join.TaskResult, err error) {
 	pod := f.taskPod(node, join.TaskUpgrade, settings.Encode())
 	for attempt := 0; attempt < 2 && result == nil; attempt++ {
-		f.Progress(node.Name, "Upgrading the machine, through the pod "+pod.Name)
 		if err := f.start(ctx, pod); err != nil {
 			return &join.TaskResult{Failed: true, Output: err.Error()}, ctx.Err()
 		}
+		f.Progress(node.Name, "Upgrading the machine, through the pod "+pod.Name)
 		err := f.await(ctx, "the machine", func(ctx context.Context) (err error) {
 			result, err = f.podResult(ctx, pod.Name)
 			return err

@@ -201,6 +201,7 @@ func (s *shop) upgradesUnderTraffic() {
 
 	s.run("kubectl cordon till-3", 0)
 	s.runUntil(upgrade, "till-1: Upgrading the machine", 2, "Interrupted")
+	s.run("kubectl wait pod -n "+api.DefaultNamespace+" -l app.kubernetes.io/name=mooring-task --for=jsonpath={.status.phase}=Running --timeout=2m", 0)
 	s.run(upgrade, 0, offline)
 	for _, till := range s.online() {
 		if node := s.node(till); node.Status.NodeInfo.KubeletVersion != s.lab.Version || node.Spec.Unschedulable != (till.Name == "till-3") {
