@@ -30,7 +30,8 @@ const (
 // server is the VM, with all that the steps share.
 type server struct {
 	*lab.VM
-	lab *lab.Lab
+	lab    *lab.Lab
+	mirror *mirror.Mirror
 	// flags point the plugin at the mirror.
 	flags        []string
 	olderVersion string
@@ -51,19 +52,19 @@ func newServer(t *testing.T) *server {
 	older, err := os.ReadFile(set.Older().Path("kubelet"))
 	expect.Must(t, err)
 	s.olderVersion = "v" + set.Older().Version
-	files, err := mirror.Start(l)
+	s.mirror, err = mirror.Start(l)
 	expect.Must(t, err)
-	expect.Must(t, errors.Join(files.AddRuntime(set.RuntimeDir()), files.AddKubelet(s.olderVersion, older)))
+	expect.Must(t, errors.Join(s.mirror.AddRuntime(set.RuntimeDir()), s.mirror.AddKubelet(s.olderVersion, older)))
 	// The VM sees none of the lab's files, so it gets the images from the mirror. It never runs CoreDNS, whose import would take long.
-	for _, flag := range files.Flags {
+	for _, flag := range s.mirror.Flags {
 		archive, isImage := strings.CutPrefix(flag, "--image-archive=")
 		if name := filepath.Base(archive); !isImage {
 			s.flags = append(s.flags, flag)
 		} else if name != "coredns.tar" {
 			content, err := os.ReadFile(archive)
 			expect.Must(t, err)
-			expect.Must(t, files.Add(name, content))
-			s.flags = append(s.flags, "--image-archive="+files.URL+"/"+name)
+			expect.Must(t, s.mirror.Add(name, content))
+			s.flags = append(s.flags, "--image-archive="+s.mirror.URL+"/"+name)
 		}
 	}
 	return s

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/version"
+
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/test/expect"
 	"github.com/mooring-dev/mooring/test/internal/programs"
@@ -53,6 +55,7 @@ func TestLifeOfAVirtualMachine(t *testing.T) {
 		{"StartsPlainAndLosesUnsyncedWrites", s.startsPlain},
 		{"JoinsThroughCloudInit", s.joins},
 		{"RebootsWithSwapOn", s.reboots},
+		{"LosesPowerWithABrokenKubelet", s.losesPowerWithABrokenKubelet},
 		{"LosesPowerInAnUpgrade", s.losesPowerInAnUpgrade},
 		{"FollowsANewLease", s.followsANewLease},
 		{"HandsOverToIPVS", s.handsOverToIPVS},
@@ -134,6 +137,25 @@ func (s *server) reboots(t *testing.T) {
 	s.sh(t, "grep /swapfile /proc/swaps")
 }
 
+func (s *server) losesPowerWithABrokenKubelet(t *testing.T) {
+	const which = "/opt/mooring/bin/kubelet --version || true"
+	broken := "v" + version.MustParseGeneric(s.olderVersion).WithPatch(99).String()
+	expect.Must(t, s.mirror.AddKubelet(broken, []byte("#!/bin/sh\necho broken; exit 1\n")))
+	s.cutPowerAt(t, s.bootstrap(t, "--no-token", "--kubelet-version="+broken), "==> Starting the kubelet")
+	expect.Must(t, s.PowerOn(t.Context()))
+	if got := s.sh(t, which); got != "broken" {
+		t.Fatalf("the machine booted with %s, so it has nothing to undo", got)
+	}
+	expect.Within(t, "the old kubelet to be put back", recoveryLimit, func(ctx context.Context) error {
+		got, err := s.Run(ctx, "sh", "-c", which)
+		if err == nil && !strings.Contains(got, s.olderVersion) {
+			return fmt.Errorf("it is %s", got)
+		}
+		return err
+	})
+	s.awaitWorking(t, s.olderVersion)
+}
+
 func (s *server) losesPowerInAnUpgrade(t *testing.T) {
 	s.kubectl(t, "cordon", s.Name)
 	script := s.bootstrap(t, "--no-token")
@@ -141,10 +163,10 @@ func (s *server) losesPowerInAnUpgrade(t *testing.T) {
 	expect.Must(t, s.PowerOn(t.Context()))
 
 	// Finishing the upgrade and undoing it are both right.
-	version := s.awaitWorking(t, s.olderVersion, s.lab.Version)
-	t.Logf("the node came back with kubelet %s", version)
-	if installed := s.sh(t, "/opt/mooring/bin/kubelet --version"); installed != "Kubernetes "+version {
-		t.Errorf("the Node reports %s, but the next boot would start %s", version, installed)
+	running := s.awaitWorking(t, s.olderVersion, s.lab.Version)
+	t.Logf("the node came back with kubelet %s", running)
+	if installed := s.sh(t, "/opt/mooring/bin/kubelet --version"); installed != "Kubernetes "+running {
+		t.Errorf("the Node reports %s, but the next boot would start %s", running, installed)
 	}
 
 	ctx, cancel := context.WithTimeout(t.Context(), joinLimit)
