@@ -43,7 +43,10 @@ func testUpkeep(c cluster) {
 	c.apply(`{apiVersion: mooring.dev/v1alpha1, kind: Site, metadata: {name: closing, finalizers: [` + api.FinalizerBrake + `]}, spec: {nodeSelector: {matchLabels: {where: closing}}}}`)
 	c.addNode("last", "where=closing,"+api.LabelSite+"=closing,"+api.LabelKubeProxy+"=managed", factsOf(api.CauseReachable, oursLive))
 	c.addPod(api.AgentName, "last")
-	c.kubectl("delete", "site", "closing", "--wait=false")
+	c.kubectl("patch", "site", "closing", "--subresource=status", "--type=merge", "-p", `{"status":{"managed":1}}`)
+	if _, err := c.Kubectl(c.t.Context(), "delete", "site", "closing", "--wait=false", "--warnings-as-errors"); err == nil || !strings.Contains(err.Error(), "kubectl mooring approve closing") {
+		c.t.Errorf("kubectl does not say why the deletion will wait: %v", err)
+	}
 	defer c.kubectl("patch", "site", "closing", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
 	defer c.kubectl("delete", "--force", "-n", api.DefaultNamespace, "node/last", "pod/"+api.AgentName+"-last")
 	for _, got := range []outcome{c.run("status", "--site=closing"), c.run("explain", "last")} {

@@ -68,7 +68,8 @@ var (
 	manifestNames = sets.New(
 		"mooring", api.AgentName, api.CoordinatorName, api.CoordinatorName+"-discovery", api.KubeProxyName,
 		api.ProbeName, api.NeighbourName, api.EchoName,
-		api.ConfigName, api.GuardName, api.JoinedRole, "mooring-kubelet", "mooring-approval", "mooring-prune", "mooring-critical-pods", "mooring-dashboard",
+		api.ConfigName, api.GuardName, api.JoinedRole, "mooring-kubelet", "mooring-approval", "mooring-prune", "mooring-site-deletion",
+		"mooring-critical-pods", "mooring-dashboard",
 	)
 
 	manifestSelector  = "app.kubernetes.io/part-of=mooring"

@@ -40,4 +40,32 @@ spec:
       matchLabels: {mooring.dev/kube-proxy: managed}
     parameterNotFoundAction: Allow
   validationActions: [Deny]
+---
+# kubectl delete waits for a Site's finalizer without a word, so this policy says what it waits for.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mooring-site-deletion
+  labels:
+    {{- include "mooring.labels" "mooring" | nindent 4 }}
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [mooring.dev], apiVersions: [v1alpha1], operations: [DELETE], resources: [sites]}
+  validations:
+    - expression: oldObject.?status.?managed.orValue(0) == 0
+      messageExpression: >-
+        'the Site stays while nodes depend on its proxy. Retire them, put them in another Site,
+        or release them: kubectl mooring approve ' + oldObject.metadata.name
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mooring-site-deletion
+  labels:
+    {{- include "mooring.labels" "mooring" | nindent 4 }}
+spec:
+  policyName: mooring-site-deletion
+  validationActions: [Warn]
 {{- end }}

@@ -29,6 +29,25 @@ spec:
         'Services on node ' + params.metadata.name + ' depend on a kube-proxy that needs this object.
         To remove Mooring, run kubectl mooring uninstall. To keep it, apply its manifests again'
 ---
+# kubectl delete waits for a Site's finalizer without a word, so this policy says what it waits for.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mooring-site-deletion
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [mooring.dev], apiVersions: [v1alpha1], operations: [DELETE], resources: [sites]}
+  validations:
+    - expression: oldObject.?status.?managed.orValue(0) == 0
+      messageExpression: >-
+        'the Site stays while nodes depend on its proxy. Retire them, put them in another Site,
+        or release them: kubectl mooring approve ' + oldObject.metadata.name
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -43,3 +62,14 @@ spec:
       matchLabels: {mooring.dev/kube-proxy: managed}
     parameterNotFoundAction: Allow
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mooring-site-deletion
+  labels:
+    app.kubernetes.io/name: mooring
+    app.kubernetes.io/part-of: mooring
+spec:
+  policyName: mooring-site-deletion
+  validationActions: [Warn]
