@@ -146,7 +146,9 @@ func (c cluster) testRetiring(t *testing.T) {
 		c.kubectl(t, "delete", "validatingadmissionpolicy,validatingadmissionpolicybinding", api.RetiredName)
 		var racers errgroup.Group
 		for i := range 4 {
-			racers.Go(func() error { return retire.Retire(ctx, c.Client, api.DefaultNamespace, fmt.Sprint("racer-", round, "-", i)) })
+			racers.Go(func() error {
+				return retire.Retire(ctx, c.Client, api.DefaultNamespace, fmt.Sprint("racer-", round, "-", i))
+			})
 		}
 		expect.Must(t, racers.Wait())
 	}
