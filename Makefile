@@ -90,7 +90,7 @@ test: tools $(HELM) ## Run the unit, API-server and end-to-end tests; the last n
 	echo "== Unit and API-server tests"; \
 	go test $(TEST_FLAGS) ./internal/plan || status=1; \
 	CGO_ENABLED=$(if $(RACE),1,0) go test $(TEST_FLAGS) $(RACE) -p $$(($$(getconf _NPROCESSORS_ONLN) + 1)) -timeout 30m \
-		$$(go list ./... | grep -vE '/test/(e2e|slow|lab/cmd/lab)|/internal/plan$$') | grep -v 'no test files' || status=1; \
+		$$(go list ./... | grep -vE '/test/(e2e|slow|lab/cmd/lab)|/internal/plan$$') | grep --line-buffered -v 'no test files' || status=1; \
 	go test -C tools $(TEST_FLAGS) ./... || status=1; \
 	echo "== End-to-end tests"; \
 	go test $(TEST_FLAGS) -timeout 1h $(E2E_FLAGS) ./test/e2e/... ./test/lab/cmd/lab || status=1; \

@@ -64,7 +64,11 @@ func TestCheckBehindNAT(t *testing.T) {
 	startPlugin(t, l, "status", "--site=cli-nat", "--wait").ends(0, "cli-nat +1 +1 +1 +1 +Served", "KubeletUnreachable on cli-nat")
 	startPlugin(t, l, "version").ends(0, `Coordinator +(dev|v|[0-9a-f]{7})`, `Agent +(dev|v|[0-9a-f]{7})`)
 	archive := filepath.Join(t.TempDir(), "bundle.tar.gz")
-	startPlugin(t, l, "support-bundle", "--file="+archive).ends(0, "the logs on cli-nat")
+	startPlugin(t, l, "support-bundle", "--file="+archive).ends(0, "It lacks ")
+	// What the command prints is cut short, and other tests' nodes may come first. The archive lists every gap.
+	if text, err := exec.CommandContext(t.Context(), "tar", "-xzOf", archive).Output(); !bytes.Contains(text, []byte("the logs on cli-nat")) {
+		t.Errorf("the bundle does not say that it lacks the logs on cli-nat (%v)", err)
+	}
 	if files, err := exec.CommandContext(t.Context(), "tar", "-tzf", archive).Output(); !bytes.Contains(files, []byte("/logs/"+providerNode.Name+"/"+api.CoordinatorName)) {
 		t.Errorf("the bundle lacks the coordinator's log (%v):\n%s", err, files)
 	}
