@@ -90,7 +90,7 @@ func (a *agent) currentFacts(node *corev1.Node) *facts.Facts {
 func (a *agent) write(ctx context.Context, node *corev1.Node, document string) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	written, err := a.client.WriteFacts(ctx, node, document)
+	written, err := a.client.Annotate(ctx, node, api.AgentName, api.AnnotationFacts, document)
 	if err != nil {
 		a.metrics.writes.WithLabelValues(outcomeFailure).Inc()
 		return err

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mooring-dev/mooring/agent/internal/cloud"
-	"github.com/mooring-dev/mooring/agent/internal/cluster"
 	"github.com/mooring-dev/mooring/agent/internal/labels"
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
@@ -20,6 +19,7 @@ import (
 	"github.com/mooring-dev/mooring/internal/connect"
 	"github.com/mooring-dev/mooring/internal/hostfs"
 	"github.com/mooring-dev/mooring/internal/informer"
+	"github.com/mooring-dev/mooring/internal/nodeclient"
 	"github.com/mooring-dev/mooring/internal/version"
 	"github.com/mooring-dev/mooring/internal/wake"
 )
@@ -56,7 +56,7 @@ type agent struct {
 	nodeName, namespace string
 
 	conn          *connect.Connection
-	client        *cluster.Client
+	client        *nodeclient.Client
 	nodeInformer  *informer.Informer[corev1.Node]
 	stateInformer *informer.Informer[corev1.ConfigMap]
 
@@ -143,7 +143,7 @@ func (a *agent) connect(ctx context.Context, opts Options) (err error) {
 	}
 	config := a.conn.Config()
 	config.UserAgent = api.AgentName + "/" + version.String()
-	if a.client, err = cluster.NewClient(config); err != nil {
+	if a.client, err = nodeclient.NewClient(config); err != nil {
 		return err
 	}
 	a.nodeInformer = a.client.Node(opts.NodeName, a.clusterChanged)

@@ -1,5 +1,5 @@
-// Package cluster is the agent's API client. It watches a few objects, and writes the facts annotation.
-package cluster
+// Package nodeclient is the API client of the programs that run on every node. It watches a few objects, and writes one annotation.
+package nodeclient
 
 import (
 	"context"
@@ -16,11 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-
-	"github.com/mooring-dev/mooring/api"
 )
 
-// Client knows only the five kinds that the agent reads. The full clientset would double its memory.
+// Client knows only the five kinds that those programs read. The full clientset would double their memory.
 type Client struct {
 	core, discovery, networking *rest.RESTClient
 }
@@ -70,18 +68,18 @@ func (c *Client) Ping(ctx context.Context) error {
 	return err
 }
 
-// WriteFacts sets the facts annotation. The patch carries the UID, so it fails if the Node has been re-created.
-func (c *Client) WriteFacts(ctx context.Context, node *corev1.Node, document string) (*corev1.Node, error) {
+// Annotate sets an annotation, under the name of the program that writes it. The patch carries the UID, so it fails if the Node has been re-created.
+func (c *Client) Annotate(ctx context.Context, node *corev1.Node, program, key, value string) (*corev1.Node, error) {
 	var patch struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 	}
-	patch.Metadata = metav1.ObjectMeta{UID: node.UID, Annotations: map[string]string{api.AnnotationFacts: document}}
+	patch.Metadata = metav1.ObjectMeta{UID: node.UID, Annotations: map[string]string{key: value}}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return nil, err
 	}
 	written := &corev1.Node{}
 	err = c.core.Patch(types.MergePatchType).Resource("nodes").Name(node.Name).
-		Param("fieldManager", api.AgentName).Body(body).Do(ctx).Into(written)
+		Param("fieldManager", program).Body(body).Do(ctx).Into(written)
 	return written, err
 }
