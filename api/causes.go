@@ -66,7 +66,7 @@ var causeRemedies = map[Cause]string{
 	CauseProxyStalled:             "The proxy misses every change: correct the API address that it dials (for the managed one, the Site's spec.apiServer), or delete its pod.",
 	CauseRulesMissing:             "Mooring restarts its own proxy; delete the pod of any other. Then stop whatever flushes the node's rules.",
 	CausePortTaken:                "Stop the program named, or move it to another port: in its pod's spec, or" + fromDebugPod,
-	CauseNoPodNetwork:             "Install a CNI that runs on this node.",
+	CauseNoPodNetwork:             "Install a CNI that runs on this node, or set spec.podNetwork.enabled on its Site.",
 	CauseProbeNotRunning:          "Find out why the probe's pod does not run on this node: kubectl mooring explain NODE.",
 	CauseNoSuchService:            "The node is not at fault: create the Service, or correct its name in checks.services.",
 	CauseEndpointsRefuse:          "The node is not at fault: set the Service's targetPort to the port that its pods listen on.",

@@ -15,6 +15,9 @@ const (
 	// LabelOffline is "true" on a node that has been offline for a while, and keeps it out of the agents' DaemonSet.
 	LabelOffline = "mooring.dev/offline"
 
+	// LabelNetwork holds the podnet.Side of a member of the pod network, and selects it for the daemons' DaemonSet.
+	LabelNetwork = "mooring.dev/network"
+
 	// KubeProxyManaged is the only value of LabelKubeProxy. It selects the node for
 	// the managed proxy: the kube-proxy that Mooring runs, in one DaemonSet for each Site.
 	KubeProxyManaged = "managed"
@@ -49,6 +52,12 @@ const (
 	AnnotationOfflineTime = "mooring.dev/offline-time"
 	// AnnotationCertificate holds START/END of the last client certificate that an outside kubelet was seen to get.
 	AnnotationCertificate = "mooring.dev/certificate"
+	// AnnotationNetworkFacts holds the podnet.Facts. It is the only thing that the node's daemon writes.
+	AnnotationNetworkFacts = "mooring.dev/network-facts"
+	// AnnotationNetworkReason holds the coordinator's podnet.Reason, on a member of the pod network.
+	AnnotationNetworkReason = "mooring.dev/network-reason"
+	// AnnotationNetworkBlock holds a copy of the member's block, from which a lost member list is rebuilt.
+	AnnotationNetworkBlock = "mooring.dev/network-block"
 	// AnnotationOverride holds an Override, which the operator sets by hand.
 	AnnotationOverride = "mooring.dev/kube-proxy-override"
 )
@@ -129,6 +138,20 @@ const (
 	KubeletPolicyName = "mooring-kubelet"
 	// RetiredName is the ConfigMap of the retired nodes' names, and the admission policy and binding that are made from it.
 	RetiredName = "mooring-retired"
+)
+
+// The objects of the pod network, in Mooring's namespace.
+const (
+	// NetworkName is the daemons' PodTemplate, DaemonSet and ServiceAccount, and the ConfigMap of the member list.
+	NetworkName = "mooring-network"
+	// HubName is the hub's PodTemplate, Deployment, ServiceAccount, Secret and Service.
+	HubName = "mooring-hub"
+	// HubSecretKey is the key of that Secret which holds the hub's private key, and AnnotationHubKey, on its pods, holds the public one.
+	HubSecretKey     = "private-key"
+	AnnotationHubKey = "mooring.dev/hub-key"
+	// LabelHub is HubActive on the one pod that the Service leads to.
+	LabelHub  = "mooring.dev/hub"
+	HubActive = "active"
 )
 
 // What kubectl mooring bootstrap leaves in a cluster.

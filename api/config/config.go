@@ -24,6 +24,7 @@ type Config struct {
 	APIServer      string     `json:"apiServer,omitempty"`
 	KubeProxy      KubeProxy  `json:"kubeProxy"`
 	Checks         Checks     `json:"checks"`
+	PodNetwork     PodNetwork `json:"podNetwork,omitzero"`
 	// LogLevel, when set, replaces the coordinator's --log-level.
 	LogLevel string `json:"logLevel,omitempty"`
 }

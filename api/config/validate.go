@@ -54,6 +54,7 @@ func (d *document) validate(c *Config) {
 	for i, service := range c.Checks.Services {
 		check(fmt.Sprintf("checks.services[%d]", i), checkService(service))
 	}
+	c.PodNetwork.validate(check)
 	_, err := logging.ParseLevel(c.LogLevel)
 	check("logLevel", err)
 }

@@ -20,6 +20,7 @@ import (
 // +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=.metadata.creationTimestamp
+// +kubebuilder:printcolumn:name=Connected,type=integer,JSONPath=.status.connected,priority=1
 // +kubebuilder:printcolumn:name=Brake,type=string,JSONPath=.status.brake.id,priority=1
 // +kubebuilder:printcolumn:name=Image,type=string,JSONPath=.status.image,priority=1
 // +kubebuilder:printcolumn:name=API Server,type=string,JSONPath=.status.apiServer,priority=1
@@ -47,6 +48,8 @@ type SiteList struct {
 
 // SiteSpec says which nodes are in the Site, what they are, and how to proxy them.
 // With neither nodeCIDRs nor nodeSelector, the Site has only the machines that join with its tokens.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.podCIDRs) || self.podCIDRs.size() == 0 || !has(self.podNetwork) || !has(self.podNetwork.enabled) || !self.podNetwork.enabled",message="with podNetwork.enabled, Mooring chooses the pods' addresses: remove podCIDRs"
 type SiteSpec struct {
 	// NodeCIDRs matches nodes that have an InternalIP in any of these ranges.
 	// +kubebuilder:validation:MaxItems=256
@@ -88,6 +91,10 @@ type SiteSpec struct {
 	// +listType=atomic
 	PodCIDRs []CIDR `json:"podCIDRs,omitempty"`
 
+	// PodNetwork gives the Site's nodes a pod network that works behind NAT. It is experimental.
+	// +optional
+	PodNetwork PodNetwork `json:"podNetwork,omitzero"`
+
 	// APIServer is the address at which this Site's agents and proxies reach the API server.
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:Pattern=`^(https://[^\s]+)?$`
@@ -100,6 +107,12 @@ type SiteSpec struct {
 	// Checks overrides the config's switches for this Site.
 	// +optional
 	Checks Checks `json:"checks,omitzero"`
+}
+
+// PodNetwork configures Mooring's own pod network.
+type PodNetwork struct {
+	// Enabled connects the Site's pods to the rest of the cluster through WireGuard. Its nodes must have no other CNI.
+	Enabled bool `json:"enabled,omitempty"`
 }
 
 // Checks switches built-in checks on or off.

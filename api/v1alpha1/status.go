@@ -22,6 +22,8 @@ type SiteStatus struct {
 	// Reachable counts the nodes on which every ClusterIP check passes.
 	// +optional
 	Reachable int32 `json:"reachable"`
+	// Connected counts the online nodes that the hub of the pod network answers.
+	Connected int32 `json:"connected,omitempty"`
 
 	// Image is the kube-proxy image in use.
 	Image       string       `json:"image,omitempty"`
@@ -60,6 +62,8 @@ type Brake struct {
 	// Taints are the Site's NoExecute taints, if those are what is held. No node loses its proxy then.
 	// +listType=atomic
 	Taints []string `json:"taints,omitempty"`
+	// PodNetwork is set if some of the nodes would lose their pod network.
+	PodNetwork bool `json:"podNetwork,omitempty"`
 }
 
 // Removals lists the nodes that are losing their proxy with no successor, or that wait for a NoExecute taint.
@@ -162,6 +166,9 @@ const (
 	ConditionRolloutFailed      ConditionType = "RolloutFailed"
 	ConditionModeProblem        ConditionType = "ModeProblem"
 	ConditionWriteRefused       ConditionType = "WriteRefused"
+	// ConditionPodNetworkProblem has a podnet.Reason for its reason.
+	ConditionPodNetworkProblem  ConditionType = "PodNetworkProblem"
+	ConditionKubeletUnreachable ConditionType = "KubeletUnreachable"
 )
 
 // ConditionReason is the reason of one of a Site's conditions.
@@ -199,4 +206,5 @@ const (
 	ReasonServiceOverlap    ConditionReason = "ServiceRangeOverlap"
 	ReasonFinalizerRefused  ConditionReason = "FinalizerRefused"
 	ReasonStatusRefused     ConditionReason = "StatusRefused"
+	ReasonDuplicateAddress  ConditionReason = "DuplicateAddress"
 )

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/podnet"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/internal/informer"
 	"github.com/mooring-dev/mooring/internal/plan"
@@ -43,6 +44,7 @@ type Sources struct {
 	DaemonSets  *informer.Informer[plan.DaemonSet]
 	Config      *informer.Informer[corev1.ConfigMap]
 	State       *informer.Informer[corev1.ConfigMap]
+	Members     *informer.Informer[podnet.List]
 	Cilium      *informer.Informer[plan.Cilium]
 	KubeProxy   *informer.Informer[state.APIServer]
 	ClusterInfo *informer.Informer[state.APIServer]
@@ -73,6 +75,10 @@ func NewSources(c Clients, namespace string) *Sources {
 		}),
 		Config: own(api.ConfigName),
 		State:  own(api.StateName),
+		Members: informer.New(named("ConfigMap", namespace, api.NetworkName), core.ConfigMaps(namespace), func(cm *corev1.ConfigMap) *podnet.List {
+			list, _ := podnet.ParseList(cm.Data[podnet.MembersKey]) // one that does not parse is rebuilt, like one that is lost
+			return list
+		}),
 		Cilium: informer.New(named("ConfigMap", metav1.NamespaceAll, ciliumConfigMap), core.ConfigMaps(metav1.NamespaceAll), func(cm *corev1.ConfigMap) *plan.Cilium {
 			return &plan.Cilium{Namespace: cm.Namespace, Value: cm.Data[plan.CiliumSetting]}
 		}),
@@ -86,7 +92,7 @@ func NewSources(c Clients, namespace string) *Sources {
 
 // All returns every informer.
 func (s *Sources) All() []Source {
-	return []Source{s.Nodes, s.Sites, s.DaemonSets, s.Config, s.State, s.Cilium, s.KubeProxy, s.ClusterInfo, s.ClusterIPs, s.Endpoints}
+	return []Source{s.Nodes, s.Sites, s.DaemonSets, s.Config, s.State, s.Members, s.Cilium, s.KubeProxy, s.ClusterInfo, s.ClusterIPs, s.Endpoints}
 }
 
 // Published returns the content of mooring-state, or the zero State if this release cannot read it.
@@ -101,7 +107,7 @@ func (s *Sources) Published() state.State {
 // Cluster returns what the informers hold. The caller adds the config, and the inputs that cannot be watched.
 func (s *Sources) Cluster(settings state.Settings) plan.Cluster {
 	cluster := plan.Cluster{
-		Namespace: s.namespace, Settings: settings, Published: s.Published(),
+		Namespace: s.namespace, Settings: settings, Published: s.Published(), Members: s.Members.Get(s.namespace, api.NetworkName),
 		Sites: s.Sites.List(), DaemonSets: s.DaemonSets.List(), Addresses: s.Addresses(),
 	}
 	for _, cilium := range s.Cilium.List() {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/podnet"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 )
 
@@ -30,9 +31,9 @@ const (
 	releaseLifetime = time.Minute
 )
 
-// permitRemovals is the brake. It decides which nodes may lose their proxy with no successor.
+// permitRemovals is the brake. It decides which nodes may lose their proxy or their pod network with no successor.
 func (sp *sitePlanner) permitRemovals() {
-	leaving := sp.filter(func(n *NodeSummary) bool { return n.Disruption == DisruptionRemove })
+	leaving := sp.filter(func(n *NodeSummary) bool { return n.Disruption.isBraked() })
 	var held []v1alpha1.HeldNodes
 	if sp.site != nil && len(leaving) > 0 {
 		held = sp.stillHeld(sp.brakeCause(), nameSet(leaving))
@@ -63,8 +64,10 @@ func (sp *sitePlanner) tooMany(leaving []*NodeSummary) bool {
 	for _, released := range sp.recentReleases() {
 		lost.Insert(released.Nodes...)
 	}
-	sizeBefore := nameSet(sp.managed).Union(lost).Len()
-	return len(leaving) == len(sp.managed) || lost.Len() > brakeNodes && lost.Len()*100 > sizeBefore*brakePercent
+	served := sp.filter(func(n *NodeSummary) bool { return n.Managed || n.NetworkSide == podnet.Outside })
+	sizeBefore := nameSet(served).Union(lost).Len()
+	// An opt-out is held even if the Site has other nodes, which have the managed proxy and no pod network to lose.
+	return len(leaving) == len(served) || sp.disconnects() && !sp.site.hasNetwork() || lost.Len() > brakeNodes && lost.Len()*100 > sizeBefore*brakePercent
 }
 
 func (sp *sitePlanner) recentReleases() []v1alpha1.ReleasedNodes {
@@ -82,7 +85,7 @@ func (sp *sitePlanner) hold(cause string, groups []v1alpha1.HeldNodes, leaving s
 		groups = append(groups, v1alpha1.HeldNodes{ID: id, Nodes: sets.List(unseen)})
 	}
 	sp.status.Removals.Held = groups
-	sp.status.Brake = v1alpha1.Brake{ID: groups[len(groups)-1].ID, Nodes: int32(leaving.Len())}
+	sp.status.Brake = v1alpha1.Brake{ID: groups[len(groups)-1].ID, Nodes: int32(leaving.Len()), PodNetwork: sp.disconnects()}
 
 	approved = nodesOf(groups[:slices.IndexFunc(groups, sp.isApproved)+1])
 	sp.permit(leaving.Difference(approved), PermissionHeld)
@@ -121,7 +124,7 @@ func (sp *sitePlanner) isApproved(group v1alpha1.HeldNodes) bool {
 // brakeCause is the first half of an id. It is a hash of everything in the Site that can make its nodes leave.
 func (sp *sitePlanner) brakeCause() string {
 	spec := sp.site.Spec
-	membership, _ := json.Marshal(v1alpha1.SiteSpec{NodeCIDRs: spec.NodeCIDRs, NodeSelector: spec.NodeSelector}) // always encodes
+	membership, _ := json.Marshal(v1alpha1.SiteSpec{NodeCIDRs: spec.NodeCIDRs, NodeSelector: spec.NodeSelector, PodNetwork: spec.PodNetwork}) // always encodes
 	return digest(string(sp.site.UID), string(membership), strconv.FormatBool(sp.site.enabled), strconv.FormatBool(sp.site.DeletionTimestamp != nil))[:6] + "-"
 }
 

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/podnet"
 )
 
 // field names one thing that the coordinator writes for a node, in the words of a warning.
@@ -26,6 +27,9 @@ const (
 	fieldWarnings      field = annotationPrefix + api.AnnotationLabelWarnings
 	fieldClaims        field = annotationPrefix + api.AnnotationClaims
 	fieldSelectorKeys  field = annotationPrefix + api.AnnotationSelectorKeys
+	fieldNetworkReason field = annotationPrefix + api.AnnotationNetworkReason
+	fieldNetworkBlock  field = annotationPrefix + api.AnnotationNetworkBlock
+	fieldNetworkFacts  field = annotationPrefix + api.AnnotationNetworkFacts
 	fieldTaint         field = taintPrefix + api.TaintServicesNotReady
 	fieldCondition     field = "condition " + api.ConditionClusterIPReachable
 	fieldGate          field = "readiness gate " + api.ReadinessGateSynced
@@ -46,7 +50,7 @@ func (f field) selectsProxy() bool { return f == fieldSite || f == fieldManaged 
 
 // onlyReports is true of the fields that nothing in the cluster acts on, so they can wait.
 func (f field) onlyReports() bool {
-	return f == fieldReason || f == fieldWarnings || f == fieldCondition
+	return f == fieldReason || f == fieldNetworkReason || f == fieldWarnings || f == fieldCondition
 }
 
 // write returns the request that carries the field.
@@ -93,6 +97,12 @@ func (c change) isStoredIn(node *Node) bool {
 		return node.Claims == want
 	case fieldSelectorKeys:
 		return node.SelectorKeys == want
+	case fieldNetworkReason:
+		return string(node.network().Reason) == want
+	case fieldNetworkBlock:
+		return blockText(node.network().Block) == want
+	case fieldNetworkFacts:
+		return node.network().Facts == podnet.Facts{}
 	case fieldTaint:
 		return !node.Gated()
 	case fieldCondition:

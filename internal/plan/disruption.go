@@ -19,7 +19,12 @@ const (
 	DisruptionEvict
 	// DisruptionPrune deletes the Node, which has been offline for its Site's pruneAfter. That Site decides it.
 	DisruptionPrune
+	// DisruptionDisconnect takes the pod network from an outside node. The Site that it is labelled for decides it.
+	DisruptionDisconnect
 )
+
+// isBraked reports whether the disruption takes something from a node with no successor.
+func (d Disruption) isBraked() bool { return d == DisruptionRemove || d == DisruptionDisconnect }
 
 // Permission is a Site's decision on a Disruption. Until it is granted, the node stays as it is.
 type Permission int8
@@ -32,7 +37,7 @@ const (
 
 // planDisruptions decides every write that stops or restarts a working proxy, or evicts pods:
 //
-//   - removing a node's labels, in permitRemovals;
+//   - removing a node's labels or its pod network, in permitRemovals;
 //   - adding a NoExecute taint, in permitEvictions;
 //   - changing the pod template and restarting pods, in planRollout;
 //   - moving a node in from another Site, in permitMoves;

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -29,10 +30,11 @@ type DaemonSet struct {
 	Stored *appsv1.DaemonSet
 
 	// The remaining fields describe a DaemonSet that is not Mooring's.
-	Image     string
-	Selector  *metav1.LabelSelector
-	PodLabels labels.Set
-	placement *corev1.PodSpec
+	Image        string
+	Selector     *metav1.LabelSelector
+	PodLabels    labels.Set
+	placement    *corev1.PodSpec
+	clusterCIDRs []netip.Prefix
 	// needsProxy is set for a Cilium that reaches the API server through its ClusterIP.
 	needsProxy bool
 }
@@ -59,7 +61,7 @@ func DaemonSetFrom(d *appsv1.DaemonSet, namespace string) *DaemonSet {
 		return nil
 	}
 	if i := slices.IndexFunc(spec.Containers, runsKubeProxy); i >= 0 {
-		ds.Image = spec.Containers[i].Image
+		ds.Image, ds.clusterCIDRs = spec.Containers[i].Image, clusterCIDRsOf(spec.Containers[i])
 	}
 	ds.needsProxy = ds.Runs == ProgramCilium && !slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), setsAPIAddress)
 	ds.Selector, ds.PodLabels = d.Spec.Selector, d.Spec.Template.Labels

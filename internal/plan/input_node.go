@@ -52,6 +52,8 @@ type Node struct {
 	Claims       string
 	SelectorKeys string
 	OfflineTime  string
+	// Network is nil if there are none about the pod network.
+	Network *NodeNetwork
 
 	// Reachability is the condition ClusterIPReachable, or zero.
 	Reachability Reachability
@@ -82,7 +84,7 @@ func NodeFrom(n *corev1.Node) *Node {
 		SelectorKeys: intern(n.Annotations[api.AnnotationSelectorKeys]),
 	}
 	node.Deleting, node.KubeletVersion = n.DeletionTimestamp != nil, intern(n.Status.NodeInfo.KubeletVersion)
-	node.OfflineTime = n.Annotations[api.AnnotationOfflineTime]
+	node.OfflineTime, node.Network = n.Annotations[api.AnnotationOfflineTime], networkOf(n.Annotations)
 	if text, found := n.Annotations[api.AnnotationCertificate]; found {
 		node.Certificate = parseValidity(text)
 	}

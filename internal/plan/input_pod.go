@@ -47,6 +47,8 @@ const (
 	PodPullCheck
 	PodDaemonSetProxy
 	PodStaticProxy
+	// PodNetwork is the daemon of the pod network.
+	PodNetwork
 )
 
 // Failure says why a pod does not run. It omits the kubelet's message,
@@ -88,6 +90,8 @@ func PodFrom(p *corev1.Pod, namespace string) *Pod {
 	switch {
 	case ours && app == api.AgentName:
 		pod.Kind = PodAgent
+	case ours && app == api.NetworkName:
+		pod.Kind = PodNetwork
 	case ours && app == pullCheckName:
 		pod.Kind = PodPullCheck
 	case ours && app == api.KubeProxyName && pod.Revision != "":

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/podnet"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 )
@@ -51,7 +52,7 @@ func (snap *Snapshot) Marks(node *Node) Marks {
 	maps.DeleteFunc(d.roles, func(key, _ string) bool { return snap.roles.protects(key) })
 	marks := Marks{Condition: node.Reachability.Status != ""}
 	for _, key := range slices.Sorted(maps.Keys(d.labels)) {
-		if d.roles[key] != "" || d.synced[key] != "" || isReceipt(key) || key == api.LabelSite || key == api.LabelCloud || key == api.LabelKubeProxy || key == api.LabelOutside || key == api.LabelOffline {
+		if d.roles[key] != "" || d.synced[key] != "" || isReceipt(key) || key == api.LabelSite || key == api.LabelCloud || key == api.LabelKubeProxy || key == api.LabelOutside || key == api.LabelOffline || key == api.LabelNetwork {
 			marks.Labels = append(marks.Labels, key)
 		}
 	}
@@ -61,6 +62,9 @@ func (snap *Snapshot) Marks(node *Node) Marks {
 		api.AnnotationLabelWarnings: node.Warnings != "",
 		api.AnnotationOfflineTime:   node.OfflineTime != "",
 		api.AnnotationCertificate:   !node.Certificate.Expires.IsZero(),
+		api.AnnotationNetworkFacts:  node.network().Facts != podnet.Facts{},
+		api.AnnotationNetworkReason: node.network().Reason != "",
+		api.AnnotationNetworkBlock:  node.network().Block.IsValid(),
 		api.AnnotationClaims:        node.Claims != "",
 		api.AnnotationSelectorKeys:  node.SelectorKeys != "",
 		api.AnnotationOwnedLabels:   node.Owned != "" && !d.readOnly,
@@ -96,6 +100,12 @@ func (n *Node) Patched(p Patch) *Node {
 	next.Owned, next.Warnings = annotation(api.AnnotationOwnedLabels, n.Owned), annotation(api.AnnotationLabelWarnings, n.Warnings)
 	next.Claims, next.SelectorKeys = annotation(api.AnnotationClaims, n.Claims), annotation(api.AnnotationSelectorKeys, n.SelectorKeys)
 	next.SiteOwned = annotation(api.AnnotationSiteOwned, n.SiteOwned)
+	if next.Network = networkOf(map[string]string{
+		api.AnnotationNetworkReason: annotation(api.AnnotationNetworkReason, string(n.network().Reason)),
+		api.AnnotationNetworkBlock:  annotation(api.AnnotationNetworkBlock, blockText(n.network().Block)),
+	}); next.Network != nil && next.NetworkSide() != "" {
+		next.Network.Facts = n.network().Facts
+	}
 	if p.ChangesTaints() {
 		next.Taints = p.applyTo(n.Taints)
 	}

@@ -95,7 +95,7 @@ type visible struct {
 
 func (v visible) Lookup(key string) (string, bool) {
 	followsSite := key == api.LabelSite || v.d.fromSite[key] != ""
-	if key == api.LabelKubeProxy || key == api.LabelOutside || followsSite && !v.withSite || v.d.roles[key] != "" {
+	if key == api.LabelKubeProxy || key == api.LabelOutside || key == api.LabelNetwork || followsSite && !v.withSite || v.d.roles[key] != "" {
 		return "", false
 	}
 	return v.d.labels.Lookup(key)

@@ -42,6 +42,7 @@ type NodePlan struct {
 	Events []Event
 	// Reachability is the condition that the Node should have; zero means none.
 	Reachability Reachability
+	Network      NetworkState
 	// SyncedPod is a proxy whose readiness gate should open.
 	SyncedPod *Pod
 
@@ -75,7 +76,7 @@ type Event struct {
 }
 
 // PlanNode decides one node's labels, in the order cloud, synced, Site, the Site's labels, roles,
-// and then its taints and who proxies it.
+// and then who proxies it, its pod network and its taints.
 func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	node := in.Node
 	p := NodePlan{Timers: in.Timers}
@@ -105,6 +106,11 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	p.Row, p.Evidence = s.decide()
 
 	place := snap.placeNode(node, Table[p.Row], winner, in.Permission)
+	losesNetwork := snap.losesNetwork(node, s.site)
+	if losesNetwork && node.Labels.Get(api.LabelSite) != "" {
+		place = snap.disconnect(node, Table[p.Row], winner, in.Permission)
+		losesNetwork, p.Evidence = in.Permission == PermissionGranted, p.Evidence+", and it is in no Site that has podNetwork.enabled"
+	}
 	if Table[p.Row].Reason == api.ReasonSiteNotReady && snap.notReady(s.site) != nil && node.Labels.Get(api.LabelSite) != winner && place.site == winner {
 		place.site = "" // a Site with no DaemonSet gives the node a reason, but no label
 	}
@@ -119,6 +125,7 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	}
 	d.set(api.LabelKubeProxy, when(place.managed, api.KubeProxyManaged))
 	snap.markOutside(d, member, wanted.site, base.joined)
+	p.planNetwork(s, d, follows, losesNetwork)
 
 	switch {
 	case snap.paused(node.Labels.Get(api.LabelSite)) || snap.paused(winner):

@@ -59,7 +59,7 @@ func (p *NodePlan) planWrites(in NodeInput, b *setbacks, d *draft, taints taintP
 	records := slices.Concat(differ(fieldOwnership, node.Owned, d.ownership()), differ(fieldSiteOwnership, node.SiteOwned, d.siteRecord(taints.owned)))
 	receipts := slices.DeleteFunc(slices.Clone(removals), func(c change) bool { return !c.removesReceipt() })
 	removals = slices.DeleteFunc(removals, change.removesReceipt)
-	changes = slices.Concat(changes, removals, taints.removals, records, taints.additions, additions, receipts, p.healthChanges(node))
+	changes = slices.Concat(changes, removals, taints.removals, records, taints.additions, additions, receipts, p.networkChanges(node), p.healthChanges(node))
 
 	isPending := func(f field) bool { return hasChange(changes, f) || f.selectsProxy() && wanted.disruption != 0 }
 	b.noteUndone(changes, in.Previous, in.Now)

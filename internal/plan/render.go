@@ -178,7 +178,7 @@ func proxyContainer(s *site, img image, mode v1alpha1.ProxyMode) corev1.Containe
 		Image:           img.ref.String(),
 		ImagePullPolicy: corev1.PullIfNotPresent,
 		Command:         []string{"kube-proxy"},
-		Args:            append(args, localTrafficFlags(s.Spec.PodCIDRs)...),
+		Args:            append(args, localTrafficFlags(s.podCIDRs)...),
 		Env:             env,
 		Resources:       resources,
 		// The host port makes the scheduler keep two Sites' proxies off one node.

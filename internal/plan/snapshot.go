@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/podnet"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 )
@@ -28,6 +29,8 @@ type Cluster struct {
 	Config    Config
 	// Published is the state that the coordinator last wrote.
 	Published state.State
+	// Members is the member list of the pod network, or nil.
+	Members *podnet.List
 
 	Sites      []*Site
 	DaemonSets []*DaemonSet
@@ -72,6 +75,7 @@ type Snapshot struct {
 	sync        syncRules
 	// selectorKeys is the value of api.AnnotationSelectorKeys.
 	selectorKeys string
+	networkInUse bool
 }
 
 // site is a Site, with its settings worked out.
@@ -84,6 +88,7 @@ type site struct {
 	image      image
 	apiServer  state.APIServer
 	kubeconfig string
+	podCIDRs   []v1alpha1.CIDR
 	// problem says why no pod template can be rendered for the Site, or is nil.
 	problem *problem
 }
@@ -123,6 +128,7 @@ func Resolve(c Cluster) *Snapshot {
 		snap.ranked = append(snap.ranked, resolved)
 	}
 	slices.SortFunc(snap.ranked, func(a, b *site) int { return v1alpha1.CompareRank(a.Site, b.Site) })
+	snap.networkInUse = snap.isNetworkInUse()
 	return snap
 }
 
@@ -132,6 +138,9 @@ func (snap *Snapshot) resolveSite(in *Site) *site {
 		Site:    &in.Site,
 		enabled: (proxy.Enabled == nil || *proxy.Enabled) && !snap.Settings.KubeProxyDisabled && snap.Config.KubeProxy.Enabled,
 		mode:    snap.modeFor(&in.Site),
+	}
+	if s.podCIDRs = in.Spec.PodCIDRs; s.hasNetwork() {
+		s.podCIDRs = []v1alpha1.CIDR{v1alpha1.CIDR(snap.pool().String())}
 	}
 	err := cmp.Or(in.Unreadable, checkSiteName(in.Name))
 	if err == nil {

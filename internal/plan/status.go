@@ -19,6 +19,7 @@ var problemConditions = []v1alpha1.ConditionType{
 	v1alpha1.ConditionBrakeEngaged, v1alpha1.ConditionRolloutFailed, v1alpha1.ConditionRollingOut, v1alpha1.ConditionOverlap,
 	v1alpha1.ConditionImageProblem, v1alpha1.ConditionModeProblem, v1alpha1.ConditionVersionSkew, v1alpha1.ConditionWriteRefused,
 	v1alpha1.ConditionProviderFailing, v1alpha1.ConditionHandoverStalled, v1alpha1.ConditionNodesWaitingToMove,
+	v1alpha1.ConditionPodNetworkProblem, v1alpha1.ConditionKubeletUnreachable,
 }
 
 // quietReasons send no Event, because a healthy Site passes through them.
@@ -52,6 +53,7 @@ func (sp *sitePlanner) planStatus() {
 	sp.report(v1alpha1.ConditionWriteRefused, sp.writeRefused())
 	sp.report(v1alpha1.ConditionProviderFailing, sp.providerFailing())
 	sp.report(v1alpha1.ConditionHandoverStalled, sp.handoverStalled())
+	sp.planNetworkStatus()
 
 	ready, summary := sp.readiness(held, status.Nodes)
 	sp.setCondition(v1alpha1.ConditionReady, ready, summary)
@@ -128,6 +130,9 @@ func (sp *sitePlanner) braking(brake v1alpha1.Brake) *problem {
 	if len(brake.Taints) > 0 {
 		return &problem{v1alpha1.ReasonHeld, fmt.Sprintf(
 			"%s would lose the pods that do not tolerate %s. %s", nodeCount(int(brake.Nodes)), list(brake.Taints), release)}
+	}
+	if brake.PodNetwork {
+		return &problem{v1alpha1.ReasonHeld, fmt.Sprintf("%s would lose the pod network, with no Site that has podNetwork.enabled. %s", nodeCount(int(brake.Nodes)), release)}
 	}
 	cause := "they are no longer in a Site that runs one"
 	if sp.site.DeletionTimestamp != nil {

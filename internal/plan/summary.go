@@ -11,6 +11,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/api/podnet"
 )
 
 const (
@@ -36,7 +37,7 @@ type NodeSummary struct {
 	Permission Permission
 	// MoveRefused is set while the write of a DisruptionMove backs off. The node then gives up its turn.
 	MoveRefused bool
-	// LeavingSince is when the Disruption became DisruptionRemove.
+	// LeavingSince is when the Disruption became one that the brake decides.
 	LeavingSince time.Time
 
 	Arch    string
@@ -70,6 +71,10 @@ type NodeSummary struct {
 	HandoverStalled bool
 	// ProviderFailure says why the foreign pod that should serve the node does not.
 	ProviderFailure string
+
+	// NetworkSide is the stored side of the pod network that the node is on, and Network says how that is.
+	NetworkSide podnet.Side
+	Network     podnet.Problem
 
 	// facts are the current facts of a managed node, or nil.
 	facts *facts.Facts
@@ -125,7 +130,7 @@ func (n *NodeSummary) Sites() []string {
 // DecidingSite returns the Site that decides the node's Disruption, or "" if there is none.
 func (n *NodeSummary) DecidingSite() string {
 	switch n.Disruption {
-	case DisruptionRemove, DisruptionEvict:
+	case DisruptionRemove, DisruptionEvict, DisruptionDisconnect:
 		return n.Site
 	case DisruptionMove:
 		return n.Winner
@@ -146,6 +151,7 @@ func (p *NodePlan) summarize(s *situation, place placement, matched []*site, per
 		Node: node.Name, Labelled: node.Labels.Get(api.LabelSite), Reason: place.reason, Disruption: place.disruption, Permission: permission,
 		Arch: node.Arch, Offline: node.Offline, Reachability: p.Reachability.Status, Cause: p.Reachability.Cause,
 		ServiceOverlap: node.ServiceOverlap(), HasChecks: node.facts != nil && len(node.facts.Checks) > 0,
+		NetworkSide: node.NetworkSide(), Network: p.Network.Problem,
 	}
 	if current != nil && summary.isObserved() && slices.ContainsFunc(current.Checks, isServiceFault) {
 		summary.faultyServices = current
@@ -156,7 +162,9 @@ func (p *NodePlan) summarize(s *situation, place placement, matched []*site, per
 	if len(matched) > 1 {
 		summary.RunnerUp = matched[1].Name
 	}
-	summary.Site = summary.Winner
+	if summary.Site = summary.Winner; place.disruption == DisruptionDisconnect {
+		summary.Site = summary.Labelled
+	}
 	if summary.Managed = node.Managed() && summary.Labelled != ""; summary.Managed {
 		summary.Site = summary.Labelled
 		summary.readProxy(current, s.pods, s.snapshot.ours[summary.Site])
@@ -169,7 +177,7 @@ func (p *NodePlan) summarize(s *situation, place placement, matched []*site, per
 		p.Timers.proxy, p.Timers.proxySince = proxy, s.now
 	}
 	summary.ProxySince = p.Timers.proxySince
-	summary.LeavingSince = since(&p.Timers.leaving, place.disruption == DisruptionRemove, s.now)
+	summary.LeavingSince = since(&p.Timers.leaving, place.disruption.isBraked(), s.now)
 	summary.HandoverStalled = p.lasted(&p.Timers.handingOver, place.reason == api.ReasonHandingOver, handoverLimit, s.now)
 
 	works := s.proxyWorks(place)

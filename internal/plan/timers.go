@@ -19,6 +19,7 @@ type Timers struct {
 	handingOver time.Time
 	leaving     time.Time
 	agentGone   time.Time
+	daemonGone  time.Time
 	// proxy is the state of the managed proxy, and proxySince is when that last changed.
 	proxy      proxyState
 	proxySince time.Time

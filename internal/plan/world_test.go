@@ -245,6 +245,9 @@ func (w *world) inform() {
 	}
 
 	cluster := fmt.Sprintf("%v %v %v %v %v %v %p", w.Settings, w.ServerVersion == nil, w.Config.Paused, w.Addresses, w.Cilium, w.WriteErrors, w.Config.Data) + w.Published.Encode()
+	if w.Members != nil {
+		cluster += w.Members.Encode()
+	}
 	for _, ds := range w.DaemonSets {
 		cluster += fmt.Sprint(" ", ds, ds.UID, ds.Image)
 		if ds.Stored != nil {

@@ -46,6 +46,9 @@ func (s *simulation) describe(ctx context.Context, pods []*plan.Pod) {
 		n.Reach = s.reach(node, present.Reachability, n.AgentRuns)
 		s.observed.addTo(&n, node)
 		n.Unserved, n.Doubled, n.ProviderFailure = present.Summary.Unserved, present.Summary.Doubled, present.Summary.ProviderFailure
+		if n.HasNetworkDevices = node.HasNetworkDevices(); node.NetworkSide() != "" {
+			n.Network = present.Network
+		}
 		n.Marks, n.Planned = first.snapshot.Marks(node), n.Stored
 		n.SiteLabels, n.SiteTaints = node.FromSite()
 		if s.result.Planned {

@@ -163,6 +163,10 @@ type Node struct {
 	// Kubelet is zero unless the node is an outside one.
 	Kubelet plan.Kubelet
 
+	// Network is the node's place in the pod network. HasNetworkDevices is set from its daemon's first report until that has cleaned up.
+	Network           plan.NetworkState
+	HasNetworkDevices bool
+
 	// Facts is nil if there are none, or if FactsError says why they are unreadable.
 	Facts      *facts.Facts
 	FactsError string

@@ -69,7 +69,7 @@ func (s *simulation) read(ctx context.Context) error {
 	s.observed = newObservations(s.namespace)
 	s.Nodes.OnRead, s.DaemonSets.OnRead = s.observed.node, s.observed.daemonSet
 	s.load(ctx, s.All())
-	s.result.Planned = !slices.ContainsFunc([]cluster.Source{s.Nodes, s.Sites, s.DaemonSets, s.Config, s.State}, func(m cluster.Source) bool { return s.failed[m] })
+	s.result.Planned = !slices.ContainsFunc([]cluster.Source{s.Nodes, s.Sites, s.DaemonSets, s.Config, s.State, s.Members}, func(m cluster.Source) bool { return s.failed[m] })
 
 	s.input = s.Cluster(s.Published().Settings)
 	s.input.ServerVersion = serverVersion
