@@ -13,6 +13,8 @@ import (
 // The echo exchange is an HTTP request whose body comes back. So the coordinator can serve it beside its
 // metrics, and the probe, which has no HTTP server, can send back every byte.
 const (
+	// EchoPort is where the probes listen.
+	EchoPort = 8080
 	// EchoPath is the path that the request is posted to.
 	EchoPath = "/echo"
 	// MaxEchoBytes bounds the body. It fills a jumbo frame.

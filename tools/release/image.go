@@ -3,8 +3,10 @@ package main
 import (
 	"bytes"
 	"io"
+	"maps"
 	"os"
 	"runtime"
+	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
@@ -16,7 +18,16 @@ import (
 )
 
 // imagePrograms are the programs in the image.
-var imagePrograms = []string{"agent", "coordinator", "probe", nodeProgram}
+var imagePrograms = []string{"agent", "coordinator", "network", "probe", nodeProgram}
+
+// cniPlugins are the upstream plugins that the pod network installs, by name. tools/go.mod pins them.
+var cniPlugins = map[string]string{
+	"ptp":        "github.com/containernetworking/plugins/plugins/main/ptp",
+	"host-local": "github.com/containernetworking/plugins/plugins/ipam/host-local",
+	"portmap":    "github.com/containernetworking/plugins/plugins/meta/portmap",
+}
+
+var cniPluginNames = slices.Sorted(maps.Keys(cniPlugins))
 
 // A layerFunc turns a tar archive into a layer.
 type layerFunc func(archive []byte) (v1.Layer, error)
@@ -60,12 +71,17 @@ func (b *builder) image(arch string, pack layerFunc) (v1.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	licences, err := b.licences(platform{"linux", arch}, imagePrograms...)
+	plugins, err := b.programs(platform{"linux", arch}, cniPluginNames...)
+	if err != nil {
+		return nil, err
+	}
+	licences, err := b.licences(platform{"linux", arch}, slices.Concat(imagePrograms, cniPluginNames)...)
 	if err != nil {
 		return nil, err
 	}
 	top := tree{}
 	top.addTree("usr/local/bin", programs)
+	top.addTree("usr/local/lib/cni", plugins)
 	top.addTree("usr/share/doc/mooring", licences)
 
 	image := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)

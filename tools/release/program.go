@@ -28,17 +28,26 @@ func (p platform) executable(name string) string {
 	return name
 }
 
-// programs builds folders of cmd/ as static programs. It keeps them under bin/,
+// sourceOf returns the folder of the module that builds a program, and its package.
+func sourceOf(name string) (dir, pkg string) {
+	if pkg, isPlugin := cniPlugins[name]; isPlugin {
+		return "tools", pkg
+	}
+	return ".", "./cmd/" + name
+}
+
+// programs builds static programs. It keeps them under bin/,
 // where the go command finds them up to date the next time.
 func (b *builder) programs(p platform, names ...string) (tree, error) {
 	t := tree{}
 	for _, name := range names {
 		path := filepath.Join(b.root, "bin", b.version, p.String(), p.executable(name))
-		args := []string{"build", "-o", path, fmt.Sprintf("-ldflags=-s -w -X %[1]s.release=%s -X %[1]s.source=%[3]s", module+"/internal/version", b.version, b.source)}
+		dir, pkg := sourceOf(name)
+		args := []string{"build", "-C", dir, "-o", path, fmt.Sprintf("-ldflags=-s -w -X %[1]s.release=%s -X %[1]s.source=%[3]s", module+"/internal/version", b.version, b.source)}
 		if name == plugin {
 			args = append(args, "-overlay", b.overlay())
 		}
-		if _, err := b.goCommand(p, append(args, "./cmd/"+name)...); err != nil {
+		if _, err := b.goCommand(p, append(args, pkg)...); err != nil {
 			return nil, fmt.Errorf("building %s for %s: %w", name, p, err)
 		}
 		data, err := os.ReadFile(path)
@@ -52,20 +61,21 @@ func (b *builder) programs(p platform, names ...string) (tree, error) {
 
 // licences returns Mooring's licence, and those of the modules that are linked into the programs.
 func (b *builder) licences(p platform, names ...string) (tree, error) {
-	args := []string{"list", "-deps", "-f", "{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}"}
-	for _, name := range names {
-		args = append(args, "./cmd/"+name)
-	}
-	listing, err := b.goCommand(p, args...)
-	if err != nil {
-		return nil, err
-	}
 	if slices.Contains(names, plugin) {
-		embedded, err := b.goCommand(platform{"linux", p.arch}, append(args[:len(args)-len(names)], "./cmd/"+nodeProgram)...)
+		names = append(slices.Clone(names), nodeProgram) // the plugin embeds it
+	}
+	var listing []byte
+	for _, name := range names {
+		dir, pkg := sourceOf(name)
+		target := p
+		if name == nodeProgram {
+			target.os = "linux"
+		}
+		modules, err := b.goCommand(target, "list", "-C", dir, "-deps", "-f", "{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}", pkg)
 		if err != nil {
 			return nil, err
 		}
-		listing = append(listing, embedded...)
+		listing = append(listing, modules...)
 	}
 	goroot, err := b.goCommand(p, "env", "GOROOT")
 	if err != nil {

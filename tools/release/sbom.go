@@ -41,7 +41,7 @@ func (b *builder) sbom() ([]byte, error) {
 	}
 	for _, arch := range b.imageArches() {
 		image := graph.add(root.BOMRef, cdx.Component{Type: cdx.ComponentTypeContainer, BOMRef: "linux_" + arch + "/image", Name: b.repository, Version: b.tag})
-		if err := b.listPrograms(graph, image, platform{"linux", arch}, imagePrograms...); err != nil {
+		if err := b.listPrograms(graph, image, platform{"linux", arch}, slices.Concat(imagePrograms, cniPluginNames)...); err != nil {
 			return nil, err
 		}
 		debs, err := b.debs(arch)

@@ -22,7 +22,7 @@ const staticPodDir = "/etc/kubernetes/manifests"
 
 // kubeletTrees are what the kubelet and its pods fill. Those under /var/lib/kubelet matter where that folder is a disk of its own.
 var kubeletTrees = []string{
-	"/var/lib/kubelet", "/var/log/pods", "/var/log/containers", "/var/lib/cni", "/usr/libexec/kubernetes", host.RunDir, "/run/mooring-probe",
+	"/var/lib/kubelet", "/var/log/pods", "/var/log/containers", "/var/lib/cni", "/usr/libexec/kubernetes", host.RunDir, "/run/mooring-probe", "/run/mooring",
 	"/var/lib/kubelet/pki", "/var/lib/kubelet/pods", "/var/lib/kubelet/plugins", "/var/lib/kubelet/plugins_registry",
 	"/var/lib/kubelet/pod-resources", "/var/lib/kubelet/device-plugins", "/var/lib/kubelet/checkpoints", "/var/lib/kubelet/image_manager",
 	"/var/lib/kubelet/cpu_manager_state", "/var/lib/kubelet/memory_manager_state", "/var/lib/kubelet/dra_manager_state",

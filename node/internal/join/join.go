@@ -261,7 +261,7 @@ func readiness(node *corev1.Node) string {
 		case condition.Status == corev1.ConditionTrue:
 			return "The node is Ready."
 		case strings.Contains(condition.Message, "NetworkPluginNotReady"):
-			return "The node only lacks a CNI: it turns Ready as soon as the cluster's CNI reaches it. Mooring does not install one."
+			return "The node only lacks a CNI: it turns Ready as soon as one reaches it. With spec.podNetwork.enabled on its Site, Mooring brings one."
 		}
 	}
 	return "The node is not Ready yet: see 'kubectl describe node " + node.Name + "'."

@@ -22,7 +22,7 @@ import (
 const lookupTimeout = 5 * time.Second
 
 // clusterLink matches the links that kube-proxy and the common CNIs make.
-var clusterLink = regexp.MustCompile(`^(cni\d|flannel|cali|tunl0|vxlan(-v6)?\.calico|wireguard\.cali|wg-v6\.cali|cilium_|lxc[0-9a-f_]|kube-|antrea-|ovn-|weave|nodelocaldns|veth[0-9a-f]{8}$)`)
+var clusterLink = regexp.MustCompile(`^(cni\d|flannel|cali|tunl0|vxlan(-v6)?\.calico|wireguard\.cali|wg-v6\.cali|cilium_|lxc[0-9a-f_]|kube-|mooring-(hub|lan)$|antrea-|ovn-|weave|nodelocaldns|veth[0-9a-f]{8}$)`)
 
 // IsClusterLink reports whether a link belongs to the pod network or to a Service proxy, by its name.
 func IsClusterLink(name string) bool { return clusterLink.MatchString(name) }

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mooring-dev/mooring/network/footprint"
 	"github.com/mooring-dev/mooring/node/internal/containerd"
 	"github.com/mooring-dev/mooring/node/internal/firewall"
 	"github.com/mooring-dev/mooring/node/internal/host"
@@ -142,6 +143,9 @@ func (r *resetter) removeRules(ctx context.Context) error {
 	left, err := firewall.RemoveKubernetesRules(ctx)
 	if r.stays = append(r.stays, left...); err != nil {
 		r.keep("some of those rules, until the next boot: %v", err)
+	}
+	if err := footprint.Remove(r.Root.Path("/")); err != nil {
+		r.keep("some of the pod network's devices and rules, until the next boot: %v", err)
 	}
 	links, err := net.Interfaces()
 	for _, link := range links {
