@@ -35,7 +35,7 @@ var errBehind = apierrors.NewConflict(v1alpha1.SiteResource.GroupResource(), "",
 // leader is a coordinator that holds the Lease, and so writes.
 type leader struct {
 	*coordinator
-	nodes, nodeStatus, gates, timers, sites, state *work.Queue
+	nodes, nodeStatus, gates, timers, sites, state, network *work.Queue
 	// joining holds the names of requests to join. The next two hold the names of nodes.
 	joining, records, serving *work.Queue
 	// successors holds the names of requests for client certificates, and retired that of the policy.
@@ -66,6 +66,7 @@ func (c *coordinator) lead(ctx context.Context) {
 		timers:      work.NewQueue("node", c.Log),
 		sites:       work.NewQueue("site", c.Log),
 		state:       work.NewQueue("configMap", c.Log),
+		network:     work.NewQueue("podNetwork", c.Log),
 		joining:     work.NewQueue("certificateSigningRequest", c.Log),
 		successors:  work.NewQueue("certificateSigningRequest", c.Log),
 		retired:     work.NewQueue("validatingAdmissionPolicy", c.Log),
@@ -98,6 +99,7 @@ func (c *coordinator) lead(ctx context.Context) {
 	running.Go(func() { l.runUpkeep(ctx) })
 	running.Go(func() { l.sendEvents(ctx) })
 	running.Go(func() { l.runProbeSets(ctx) })
+	running.Go(func() { l.runPodNetwork(ctx) })
 	running.Go(func() { c.keepGuard(ctx) })
 	running.Go(func() { l.state.Run(ctx, 1, l.syncState) })
 	running.Go(func() {

@@ -65,6 +65,7 @@ func newResolver(c *coordinator) *resolver {
 	onDifference(r.DaemonSets, r.changed.Raise)
 	onDifference(r.Config, r.changed.Raise)
 	onDifference(r.State, r.changed.Raise)
+	onDifference(r.Members, r.changed.Raise)
 	r.Sites.OnChange = func(old, site *plan.Site) {
 		if old == nil || site == nil || !site.SameIntent(old) {
 			r.changed.Raise()
@@ -79,6 +80,9 @@ func newResolver(c *coordinator) *resolver {
 		}
 		if l := c.leader.Load(); l != nil {
 			l.nodeChanged(old, node)
+			if c.tracker.Snapshot().Members != nil && (old == nil || node == nil || !node.SameMember(old)) {
+				l.networkChanged()
+			}
 		}
 	}
 	r.watchTrust()
@@ -166,6 +170,7 @@ func (r *resolver) adopt(snapshot *plan.Snapshot) {
 	if l := r.c.leader.Load(); l != nil {
 		l.state.Add(api.StateName)
 		l.queueTrust()
+		l.networkChanged()
 	}
 }
 

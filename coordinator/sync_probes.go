@@ -45,9 +45,9 @@ func (l *leader) runProbeSets(ctx context.Context) {
 		leader: l,
 		queue:  work.NewQueue("daemonSet", l.Log),
 		templates: informer.New(informer.Source{Name: "the probes' PodTemplates", Labels: ours},
-			l.clients.CoreV1().PodTemplates(l.Namespace), func(t *corev1.PodTemplate) *corev1.PodTemplate { return t }),
+			l.clients.CoreV1().PodTemplates(l.Namespace), whole[corev1.PodTemplate]),
 		daemonSets: informer.New(informer.Source{Name: "the probes' DaemonSets", Labels: ours},
-			l.clients.AppsV1().DaemonSets(l.Namespace), func(d *appsv1.DaemonSet) *appsv1.DaemonSet { return d }),
+			l.clients.AppsV1().DaemonSets(l.Namespace), whole[appsv1.DaemonSet]),
 	}
 	changed := func() {
 		p.queue.Add(api.ProbeName)
@@ -95,8 +95,12 @@ func (p *probeSets) sync(ctx context.Context, name string) error {
 	})
 }
 
-func probeDaemonSet(template *corev1.PodTemplate) *appsv1.DaemonSet {
+func hashOf(template *corev1.PodTemplate) string {
 	encoded, _ := json.Marshal(template.Template) // nothing in it can fail to encode
+	return fmt.Sprintf("%.8x", sha256.Sum256(encoded))
+}
+
+func probeDaemonSet(template *corev1.PodTemplate) *appsv1.DaemonSet {
 	// The template's other labels may tell a GitOps tool that it made the object, and it would then prune it.
 	selector := map[string]string{api.LabelAppName: template.Name}
 	labels := maps.Clone(selector)
@@ -104,7 +108,7 @@ func probeDaemonSet(template *corev1.PodTemplate) *appsv1.DaemonSet {
 	return &appsv1.DaemonSet{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: template.Name, Labels: labels,
-			Annotations:     map[string]string{annotationTemplate: fmt.Sprintf("%.8x", sha256.Sum256(encoded))},
+			Annotations:     map[string]string{annotationTemplate: hashOf(template)},
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "PodTemplate", Name: template.Name, UID: template.UID, Controller: new(true)}},
 		},
 		Spec: appsv1.DaemonSetSpec{

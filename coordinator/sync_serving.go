@@ -63,19 +63,25 @@ func (l *leader) readOtherOwners(ctx context.Context, request *plan.Request) (*p
 		return nil, err
 	}
 	others := &plan.OtherOwners{Services: services.List()}
-	ranges, err := l.clients.NetworkingV1().ServiceCIDRs().List(ctx, metav1.ListOptions{})
-	if ignoreNotFound(err) != nil { // Kubernetes has them from 1.33
-		return nil, err
+	var rangesErr, certificateErr error
+	others.ServiceRanges, rangesErr = l.readServiceRanges(ctx)
+	others.APICertificate, certificateErr = l.apiCertificate(ctx)
+	return others, errors.Join(rangesErr, certificateErr)
+}
+
+func (l *leader) readServiceRanges(ctx context.Context) (ranges []netip.Prefix, _ error) {
+	list, err := l.clients.NetworkingV1().ServiceCIDRs().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, ignoreNotFound(err) // Kubernetes has them from 1.33
 	}
-	for _, item := range ranges.Items {
+	for _, item := range list.Items {
 		for _, text := range item.Spec.CIDRs {
 			if prefix, err := netip.ParsePrefix(text); err == nil {
-				others.ServiceRanges = append(others.ServiceRanges, prefix)
+				ranges = append(ranges, prefix)
 			}
 		}
 	}
-	others.APICertificate, err = l.apiCertificate(ctx)
-	return others, err
+	return ranges, nil
 }
 
 // apiCertificate returns the API server's own certificate, which may have names that nothing else in the cluster tells.

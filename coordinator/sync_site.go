@@ -129,7 +129,7 @@ func aboutSite(site *plan.Site) subject {
 }
 
 func onlyCountsDiffer(a, b v1alpha1.SiteStatus) bool {
-	a.Nodes, a.Managed, a.Synced, a.Reachable = b.Nodes, b.Managed, b.Synced, b.Reachable
+	a.Nodes, a.Managed, a.Synced, a.Reachable, a.Connected = b.Nodes, b.Managed, b.Synced, b.Reachable, b.Connected
 	return equality.Semantic.DeepEqual(a, b)
 }
 

@@ -41,6 +41,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.connected
+      name: Connected
+      priority: 1
+      type: integer
     - jsonPath: .status.brake.id
       name: Brake
       priority: 1
@@ -323,6 +327,15 @@ spec:
                 maxItems: 256
                 type: array
                 x-kubernetes-list-type: atomic
+              podNetwork:
+                description: PodNetwork gives the Site's nodes a pod network that
+                  works behind NAT. It is experimental.
+                properties:
+                  enabled:
+                    description: Enabled connects the Site's pods to the rest of the
+                      cluster through WireGuard. Its nodes must have no other CNI.
+                    type: boolean
+                type: object
               priority:
                 description: |-
                   Priority decides which Site gets a node that matches several. The highest
@@ -383,6 +396,11 @@ spec:
                   rule: self.all(a, self.exists_one(b, a.key == b.key && a.effect
                     == b.effect))
             type: object
+            x-kubernetes-validations:
+            - message: 'with podNetwork.enabled, Mooring chooses the pods'' addresses:
+                remove podCIDRs'
+              rule: '!has(self.podCIDRs) || self.podCIDRs.size() == 0 || !has(self.podNetwork)
+                || !has(self.podNetwork.enabled) || !self.podNetwork.enabled'
           status:
             description: SiteStatus is what the coordinator last saw of the Site.
             properties:
@@ -406,6 +424,10 @@ spec:
                       the change is approved.
                     format: int32
                     type: integer
+                  podNetwork:
+                    description: PodNetwork is set if some of the nodes would lose
+                      their pod network.
+                    type: boolean
                   taints:
                     description: Taints are the Site's NoExecute taints, if those
                       are what is held. No node loses its proxy then.
@@ -474,6 +496,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              connected:
+                description: Connected counts the online nodes that the hub of the
+                  pod network answers.
+                format: int32
+                type: integer
               image:
                 description: Image is the kube-proxy image in use.
                 type: string
@@ -816,6 +843,32 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: mooring-network
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-network
+    app.kubernetes.io/part-of: mooring
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: mooring-hub
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-hub
+    app.kubernetes.io/part-of: mooring
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -868,6 +921,17 @@ rules:
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [mooring-kube-proxy], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mooring-network
+  labels:
+    app.kubernetes.io/name: mooring-network
+    app.kubernetes.io/part-of: mooring
+rules:
+  # The admission policy mooring-network limits a daemon to one annotation of its own Node.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: mooring-agent
@@ -905,6 +969,17 @@ subjects:
   - {kind: ServiceAccount, name: mooring-kube-proxy, namespace: "mooring-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: mooring-network
+  labels:
+    app.kubernetes.io/name: mooring-network
+    app.kubernetes.io/part-of: mooring
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mooring-network}
+subjects:
+  - {kind: ServiceAccount, name: mooring-network, namespace: "mooring-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: mooring-agent
@@ -925,7 +1000,7 @@ metadata:
     app.kubernetes.io/part-of: mooring
 rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, create, update, delete]}
-  # The coordinator makes the probes' DaemonSets from these.
+  # The coordinator makes the workloads of the probes and of the pod network from these.
   - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
   # The coordinator tries a new kube-proxy image in a pod before a rollout, and sets the proxies' readiness gate.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
@@ -933,6 +1008,13 @@ rules:
   # RBAC cannot limit create by name.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [mooring-state, mooring-retired], verbs: [update]}
+  # For the pod network: the member list, the hub with its key and its Service, and the label on its active pod. No Secret can be read.
+  - {apiGroups: [""], resources: [configmaps, secrets], resourceNames: [mooring-network, mooring-hub], verbs: [update, delete]}
+  - {apiGroups: [""], resources: [secrets, services], verbs: [create]}
+  - {apiGroups: [""], resources: [services], resourceNames: [mooring-hub], verbs: [list, watch, delete]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [create]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [mooring-hub], verbs: [get, list, watch, update, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get, update]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
@@ -989,6 +1071,36 @@ metadata:
     app.kubernetes.io/part-of: mooring
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mooring-network
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-network
+    app.kubernetes.io/part-of: mooring
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [mooring-network, mooring-state], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mooring-hub
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-hub
+    app.kubernetes.io/part-of: mooring
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [mooring-network, mooring-state], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -1049,6 +1161,38 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mooring-coordinator-discovery}
 subjects:
   - {kind: ServiceAccount, name: mooring-coordinator, namespace: "mooring-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: mooring-network
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-network
+    app.kubernetes.io/part-of: mooring
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mooring-network}
+subjects:
+  - {kind: ServiceAccount, name: mooring-network, namespace: "mooring-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: mooring-hub
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-hub
+    app.kubernetes.io/part-of: mooring
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mooring-hub}
+subjects:
+  - {kind: ServiceAccount, name: mooring-hub, namespace: "mooring-system"}
 ---
 apiVersion: v1
 kind: Service
@@ -1371,6 +1515,176 @@ spec:
         # This volume is optional, because the coordinator itself creates the ConfigMap.
         - {name: state, configMap: {name: mooring-state, optional: true}}
 ---
+apiVersion: v1
+kind: PodTemplate
+metadata:
+  name: mooring-network
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-network
+    app.kubernetes.io/part-of: mooring
+template:
+  metadata:
+    labels:
+      app.kubernetes.io/name: mooring-network
+      app.kubernetes.io/part-of: mooring
+  spec:
+    serviceAccountName: mooring-network
+    priorityClassName: system-node-critical
+    hostNetwork: true
+    dnsPolicy: Default
+    enableServiceLinks: false
+    terminationGracePeriodSeconds: 5
+    affinity:
+      nodeAffinity:
+        requiredDuringSchedulingIgnoredDuringExecution:
+          nodeSelectorTerms:
+            - matchExpressions:
+                - {key: mooring.dev/network, operator: Exists}
+                - {key: mooring.dev/offline, operator: DoesNotExist}
+    tolerations:
+      - {operator: Exists}
+    containers:
+      - name: daemon
+        image: "ghcr.io/mooring-dev/mooring:dev"
+        imagePullPolicy: IfNotPresent
+        command: [/usr/local/bin/network]
+        args: [daemon, --node-name=$(NODE_NAME), --namespace=$(POD_NAMESPACE), --root=/host, --log-level=info]
+        env:
+          - {name: NODE_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}}
+          - {name: POD_NAMESPACE, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}}
+        readinessProbe:
+          httpGet: {host: 127.0.0.1, path: /readyz, port: 10360}
+          periodSeconds: 10
+          timeoutSeconds: 3
+        # There is no limit, because wireguard-go carries the node's traffic where the kernel has no WireGuard.
+        resources:
+          requests: {cpu: 10m, memory: 32Mi}
+        securityContext:
+          # It writes the host's sysctls, and opens /dev/net/tun.
+          privileged: true
+          runAsUser: 0
+          readOnlyRootFilesystem: true
+        volumeMounts:
+          - {name: state, mountPath: /var/run/mooring/state, readOnly: true}
+          - {name: run, mountPath: /host/run/mooring}
+          - {name: cni-config, mountPath: /host/etc/cni/net.d}
+          - {name: cni-plugins, mountPath: /host/opt/cni/bin}
+          - {name: control, mountPath: /var/run/wireguard}
+    volumes:
+      - {name: state, configMap: {name: mooring-state, optional: true}}
+      - {name: run, hostPath: {path: /run/mooring, type: DirectoryOrCreate}}
+      - {name: cni-config, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}
+      - {name: cni-plugins, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
+      - {name: control, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
+---
+apiVersion: v1
+kind: PodTemplate
+metadata:
+  name: mooring-hub
+  namespace: "mooring-system"
+  labels:
+    app.kubernetes.io/name: mooring-hub
+    app.kubernetes.io/part-of: mooring
+template:
+  metadata:
+    labels:
+      app.kubernetes.io/name: mooring-hub
+      app.kubernetes.io/part-of: mooring
+  spec:
+    serviceAccountName: mooring-hub
+    priorityClassName: system-cluster-critical
+    dnsPolicy: Default
+    enableServiceLinks: false
+    terminationGracePeriodSeconds: 5
+    # The hub's key opens all traffic, so it runs only where the coordinator may, and only on the provider's pod network.
+    nodeSelector:
+      mooring.dev/network: inside
+    tolerations:
+      - effect: NoSchedule
+        key: node-role.kubernetes.io/control-plane
+        operator: Exists
+      - key: CriticalAddonsOnly
+        operator: Exists
+    affinity:
+      nodeAffinity:
+        requiredDuringSchedulingIgnoredDuringExecution:
+          nodeSelectorTerms:
+          - matchExpressions:
+            - key: bootstrap.mooring.dev/joined
+              operator: DoesNotExist
+            - key: mooring.dev/outside
+              operator: DoesNotExist
+          - matchExpressions:
+            - key: bootstrap.mooring.dev/joined
+              operator: DoesNotExist
+            - key: node-role.kubernetes.io/control-plane
+              operator: Exists
+          - matchExpressions:
+            - key: node-restriction.kubernetes.io/mooring-coordinator
+              operator: In
+              values:
+              - "true"
+    topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: DoNotSchedule
+        nodeTaintsPolicy: Honor
+        matchLabelKeys: [pod-template-hash]
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: mooring-hub
+    initContainers:
+      - name: prepare
+        image: "ghcr.io/mooring-dev/mooring:dev"
+        imagePullPolicy: IfNotPresent
+        command: [/usr/local/bin/network, prepare-hub]
+        resources:
+          requests: {cpu: 10m, memory: 16Mi}
+        securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
+    containers:
+      - name: hub
+        image: "ghcr.io/mooring-dev/mooring:dev"
+        imagePullPolicy: IfNotPresent
+        command: [/usr/local/bin/network]
+        args:
+          - hub
+          - --namespace=$(POD_NAMESPACE)
+          - --key-file=/etc/mooring/hub/private-key
+          - --public-key=$(PUBLIC_KEY)
+          - --root=/var/run/wireguard
+          - --listen=:10360
+          - --log-level=info
+        env:
+          - {name: POD_NAMESPACE, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}}
+          - {name: PUBLIC_KEY, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['mooring.dev/hub-key']"}}}
+        ports:
+          - {name: wireguard, containerPort: 51820, protocol: UDP}
+          - {name: metrics, containerPort: 10360, protocol: TCP}
+        readinessProbe:
+          httpGet: {path: /readyz, port: metrics}
+          periodSeconds: 2
+          timeoutSeconds: 3
+        resources:
+          requests: {cpu: 100m, memory: 64Mi}
+        securityContext:
+          runAsUser: 0
+          capabilities: {drop: [ALL], add: [NET_ADMIN]}
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          seccompProfile: {type: RuntimeDefault}
+        volumeMounts:
+          - {name: state, mountPath: /var/run/mooring/state, readOnly: true}
+          - {name: key, mountPath: /etc/mooring/hub, readOnly: true}
+          - {name: control, mountPath: /var/run/wireguard}
+          - {name: tun, mountPath: /dev/net/tun}
+    volumes:
+      - {name: state, configMap: {name: mooring-state, optional: true}}
+      - {name: key, secret: {secretName: mooring-hub, defaultMode: 256}}
+      - {name: control, emptyDir: {medium: Memory, sizeLimit: 4Mi}}
+      # wireguard-go needs this where the kernel has no WireGuard.
+      - {name: tun, hostPath: {path: /dev/net/tun}}
+---
 # The coordinator makes a DaemonSet of this template. One in the manifests would keep "helm --wait" waiting
 # for as long as any node has no pod network.
 apiVersion: v1
@@ -1528,6 +1842,46 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: mooring-network
+  labels:
+    app.kubernetes.io/name: mooring-network
+    app.kubernetes.io/part-of: mooring
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # nodes/status is included because a write to it can change labels and annotations too.
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status], scope: Cluster}
+  matchConditions:
+    - name: daemon
+      expression: request.userInfo.username == 'system:serviceaccount:mooring-system:mooring-network'
+  variables:
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: oldObject.metadata.?annotations.orValue({})
+  validations:
+    - expression: |-
+        has(request.userInfo.extra) &&
+        'authentication.kubernetes.io/node-name' in request.userInfo.extra &&
+        request.userInfo.extra['authentication.kubernetes.io/node-name'] == [object.metadata.name]
+      message: the daemon may change only the Node that its pod runs on, and needs that pod's token
+      reason: Forbidden
+    - expression: |-
+        object.spec == oldObject.spec &&
+        object.status == oldObject.status &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        variables.annotations.all(k, k == 'mooring.dev/network-facts' || k in variables.oldAnnotations) &&
+        variables.oldAnnotations.all(k, k == 'mooring.dev/network-facts' || variables.annotations[?k] == variables.oldAnnotations[?k])
+      message: the daemon may change only the annotation mooring.dev/network-facts
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: mooring-kubelet
   labels:
     app.kubernetes.io/name: mooring
@@ -1557,6 +1911,9 @@ spec:
       reason: Forbidden
     - expression: variables.labels[?'mooring.dev/outside'] == variables.oldLabels[?'mooring.dev/outside']
       message: "the label mooring.dev/outside is the coordinator's: take it out of the kubelet's --node-labels"
+      reason: Forbidden
+    - expression: variables.labels[?'mooring.dev/network'] == variables.oldLabels[?'mooring.dev/network']
+      message: "the label mooring.dev/network is the coordinator's: take it out of the kubelet's --node-labels"
       reason: Forbidden
     - expression: |-
         oldObject == null || ['bootstrap.mooring.dev/joined', 'bootstrap.mooring.dev/site'].all(k,
@@ -1675,7 +2032,7 @@ spec:
         kubernetes.io/metadata.name: "mooring-system"
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [namespaces], resourceNames: ["mooring-system"]}
-      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [serviceaccounts], resourceNames: [mooring-kube-proxy]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [serviceaccounts], resourceNames: [mooring-kube-proxy, mooring-network, mooring-hub]}
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [resourcequotas], resourceNames: [mooring-critical-pods]}
       - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [clusterrolebindings], resourceNames: [mooring-kube-proxy]}
       - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [customresourcedefinitions], resourceNames: [sites.mooring.dev]}
@@ -1746,6 +2103,17 @@ metadata:
     app.kubernetes.io/part-of: mooring
 spec:
   policyName: mooring-kubelet
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mooring-network
+  labels:
+    app.kubernetes.io/name: mooring-network
+    app.kubernetes.io/part-of: mooring
+spec:
+  policyName: mooring-network
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

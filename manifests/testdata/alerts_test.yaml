@@ -34,6 +34,23 @@ tests:
               description: No proxy is seen working on 2 online node(s) of the Site factory.
               runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringnodesunserved
 
+  - name: a failover of the hub is no cause for alarm, and a blocked uplink is
+    interval: 1m
+    input_series:
+      - {series: 'mooring_nodes_pod_network{site="shop", side="outside", reason="HubUnreachable"}', values: 2x20}
+      - {series: 'mooring_nodes_pod_network{site="shop", side="outside", reason="Connected"}', values: 3x20}
+      - {series: 'mooring_nodes_pod_network{side="inside", reason="NoHub"}', values: 1 1 stale}
+    alert_rule_test:
+      - {alertname: MooringPodNetworkDown, eval_time: 4m}
+      - alertname: MooringPodNetworkDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, site: shop, reason: HubUnreachable}
+            exp_annotations:
+              summary: Nodes are cut off from the pod network.
+              description: 2 online node(s) of the Site shop report HubUnreachable.
+              runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringpodnetworkdown
+
   - name: a handover is no cause for alarm
     interval: 1m
     input_series:

@@ -37,6 +37,7 @@ var (
 	serviceFaults  = gauge("mooring_service_fault_nodes", "Nodes that report a fault of a checked Service itself.", "service", "cause")
 	kubeletSkew    = gauge("mooring_nodes_kubelet_skew", "Outside nodes, by how many minor versions their kubelet is behind the API server. 4 stands for more too.", "site", "minors")
 	certificates   = gauge("mooring_nodes_certificate", "Outside nodes, by the state of their kubelet's client certificate.", "site", "state")
+	podNetwork     = gauge("mooring_nodes_pod_network", "Online members of the pod network, by side and by the state of their network.", "site", "side", "reason")
 	brakeNodes     = gauge("mooring_site_brake_nodes", "Nodes that the Site's brake holds.", "site")
 	siteCondition  = gauge("mooring_site_condition", "1 if the Site's condition is True, and 0 if it is False or Unknown.", "site", "type", "reason")
 	configValid    = gauge("mooring_config_valid", "0 while mooring-config is refused or missing, and the last good one is in effect.")
@@ -47,7 +48,7 @@ var (
 type collector struct{ cluster Cluster }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{nodes, unserved, doublyServed, reachability, unchecked, serviceFaults, kubeletSkew, certificates, brakeNodes, siteCondition, configValid, configWarnings, paused} {
+	for _, desc := range []*prometheus.Desc{nodes, unserved, doublyServed, reachability, unchecked, serviceFaults, kubeletSkew, certificates, podNetwork, brakeNodes, siteCondition, configValid, configWarnings, paused} {
 		out <- desc
 	}
 }
@@ -90,6 +91,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		add(nodes, 1, site, string(n.Reason))
 		add(unserved, one(n.Unserved), site)
 		add(doublyServed, one(n.Doubled), site)
+		if n.Network.Reason.Remedy() != "" && n.NetworkSide != "" && !n.Offline {
+			add(podNetwork, 1, site, string(n.NetworkSide), string(n.Network.Reason))
+		}
 		if status := metav1.ConditionStatus(n.Reachability); status != "" {
 			cause := n.Cause
 			// A kubelet can also write any condition, which is kept while its agent restarts.

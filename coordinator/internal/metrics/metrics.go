@@ -38,6 +38,7 @@ const (
 	Approval   Resource = "approval"
 	Join       Resource = "join"
 	Token      Resource = "token"
+	Network    Resource = "network"
 )
 
 // Outcome is how a write ended.
@@ -90,7 +91,7 @@ func New(cluster Cluster) *Metrics {
 		roles: map[string]bool{},
 	}
 	// The counters start at 0, because Prometheus sees no increase in a series that first appears at 1.
-	for _, resource := range []Resource{Node, NodeStatus, Site, DaemonSet, Pod, State, Approval, Join, Token} {
+	for _, resource := range []Resource{Node, NodeStatus, Site, DaemonSet, Pod, State, Approval, Join, Token, Network} {
 		for _, outcome := range []Outcome{Success, Conflict, Failure} {
 			m.writes.WithLabelValues(string(resource), string(outcome))
 		}

@@ -22,6 +22,15 @@ groups:
           description: No proxy is seen working on {{ $value }} online node(s) of the Site {{ $labels.site }}.
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringnodesunserved
 
+      - alert: MooringPodNetworkDown
+        expr: sum by (site, reason) (max by (site, side, reason) (mooring_nodes_pod_network{reason!~"Connected|Leaving"})) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Nodes are cut off from the pod network.
+          description: '{{ $value }} online node(s) {{ with $labels.site }}of the Site {{ . }}{{ else }}in no Site{{ end }} report {{ $labels.reason }}.'
+          runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringpodnetworkdown
+
       - alert: MooringNodesDoublyServed
         expr: max by (site) (mooring_nodes_doubly_served) > 0 unless on (site) mooring_site_condition{type="Ready", reason="NodesOffline"}
         for: 10m
@@ -113,7 +122,7 @@ groups:
           runbook_url: https://github.com/mooring-dev/mooring/blob/main/docs/metrics.md#mooringsitenotready
 
       - alert: MooringSiteDegraded
-        expr: max by (site, type, reason) (mooring_site_condition{type!~"Ready|BrakeEngaged|RolloutFailed|Overlap", reason!="Restarting"}) == 1 unless on (site) mooring_site_condition{type="Ready", reason="NodesOffline"}
+        expr: max by (site, type, reason) (mooring_site_condition{type!~"Ready|BrakeEngaged|RolloutFailed|Overlap|KubeletUnreachable", reason!="Restarting"}) == 1 unless on (site) mooring_site_condition{type="Ready", reason="NodesOffline"}
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -35,3 +35,14 @@ nodeAffinity:
         matchExpressions:
           - {key: mooring.dev/site, operator: DoesNotExist}
 {{- end }}
+
+{{/* The required node affinity of the coordinator and the hub. Terms are alternatives, so each of the user's is combined with each of ours. */}}
+{{- define "mooring.requiredAffinity" -}}
+{{- $terms := list }}
+{{- range $theirs := (((.Values.coordinator.affinity).nodeAffinity).requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list dict) }}
+{{- range $ours := (include "mooring.requireInside" . | fromYaml).terms }}
+{{- $terms = append $terms (set (deepCopy $theirs) "matchExpressions" (concat ($theirs.matchExpressions | default list) $ours)) }}
+{{- end }}
+{{- end }}
+{{- dict "nodeSelectorTerms" $terms | toYaml }}
+{{- end }}

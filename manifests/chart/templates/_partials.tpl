@@ -27,7 +27,7 @@ argocd.argoproj.io/sync-options: Prune=false,Delete=false
 
 {{/*
 Renders a RoleBinding for one ServiceAccount, and then the Role's metadata. The caller appends the rules.
-The argument is a dict of root, account, and optionally name and namespace. Without a namespace it
+The argument is a dict of root, account, and optionally name, namespace and keep. Without a namespace it
 renders a ClusterRoleBinding and a ClusterRole.
 */}}
 {{- define "mooring.grant" -}}
@@ -42,6 +42,10 @@ metadata:
   {{- end }}
   labels:
     {{- include "mooring.labels" .account | nindent 4 }}
+  {{- if .keep }}
+  annotations:
+    {{- include "mooring.keep" . | nindent 4 }}
+  {{- end }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ .account }}, namespace: {{ include "mooring.namespace" .root }}}
@@ -55,4 +59,8 @@ metadata:
   {{- end }}
   labels:
     {{- include "mooring.labels" .account | nindent 4 }}
+  {{- if .keep }}
+  annotations:
+    {{- include "mooring.keep" . | nindent 4 }}
+  {{- end }}
 {{- end }}

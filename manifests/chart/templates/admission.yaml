@@ -1,10 +1,12 @@
 {{- if .Values.admissionPolicies.enabled }}
+{{- range $account, $annotation := dict "mooring-agent" "mooring.dev/facts" "mooring-network" "mooring.dev/network-facts" }}
+{{- $program := ternary "agent" "daemon" (eq $account "mooring-agent") }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: mooring-agent
+  name: {{ $account }}
   labels:
-    {{- include "mooring.labels" "mooring-agent" | nindent 4 }}
+    {{- include "mooring.labels" $account | nindent 4 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -12,8 +14,8 @@ spec:
       # nodes/status is included because a write to it can change labels and annotations too.
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status], scope: Cluster}
   matchConditions:
-    - name: agent
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Values.namespace.name }}:mooring-agent'
+    - name: {{ $program }}
+      expression: request.userInfo.username == 'system:serviceaccount:{{ $.Values.namespace.name }}:{{ $account }}'
   variables:
     - name: annotations
       expression: object.metadata.?annotations.orValue({})
@@ -24,7 +26,7 @@ spec:
         has(request.userInfo.extra) &&
         'authentication.kubernetes.io/node-name' in request.userInfo.extra &&
         request.userInfo.extra['authentication.kubernetes.io/node-name'] == [object.metadata.name]
-      message: the agent may change only the Node that its pod runs on, and needs that pod's token
+      message: the {{ $program }} may change only the Node that its pod runs on, and needs that pod's token
       reason: Forbidden
     - expression: |-
         object.spec == oldObject.spec &&
@@ -33,11 +35,12 @@ spec:
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
         object.metadata.?generateName == oldObject.metadata.?generateName &&
-        variables.annotations.all(k, k == 'mooring.dev/facts' || k in variables.oldAnnotations) &&
-        variables.oldAnnotations.all(k, k == 'mooring.dev/facts' || variables.annotations[?k] == variables.oldAnnotations[?k])
-      message: the agent may change only the annotation mooring.dev/facts
+        variables.annotations.all(k, k == '{{ $annotation }}' || k in variables.oldAnnotations) &&
+        variables.oldAnnotations.all(k, k == '{{ $annotation }}' || variables.annotations[?k] == variables.oldAnnotations[?k])
+      message: the {{ $program }} may change only the annotation {{ $annotation }}
       reason: Forbidden
 ---
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -69,6 +72,9 @@ spec:
       reason: Forbidden
     - expression: variables.labels[?'mooring.dev/outside'] == variables.oldLabels[?'mooring.dev/outside']
       message: "the label mooring.dev/outside is the coordinator's: take it out of the kubelet's --node-labels"
+      reason: Forbidden
+    - expression: variables.labels[?'mooring.dev/network'] == variables.oldLabels[?'mooring.dev/network']
+      message: "the label mooring.dev/network is the coordinator's: take it out of the kubelet's --node-labels"
       reason: Forbidden
     - expression: |-
         oldObject == null || ['bootstrap.mooring.dev/joined', 'bootstrap.mooring.dev/site'].all(k,
@@ -164,7 +170,7 @@ spec:
         'mooring.dev/offline-time' in oldObject.metadata.?annotations.orValue({})
       message: the coordinator may delete only a node that it has counted as offline
       reason: Forbidden
-{{- range $policy, $name := dict "mooring-agent" "mooring-agent" "mooring-kubelet" "mooring" "mooring-joined" "mooring" "mooring-approval" "mooring" "mooring-prune" "mooring" }}
+{{- range $policy, $name := dict "mooring-agent" "mooring-agent" "mooring-network" "mooring-network" "mooring-kubelet" "mooring" "mooring-joined" "mooring" "mooring-approval" "mooring" "mooring-prune" "mooring" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -59,14 +59,7 @@ spec:
       {{- end }}
       {{- $affinity := deepCopy ($coordinator.affinity | default (include "mooring.preferInside" . | fromYaml)) }}
       {{- $nodeAffinity := $affinity.nodeAffinity | default dict }}
-      {{- /* Terms are alternatives, so each of the user's is combined with each of ours. */}}
-      {{- $terms := list }}
-      {{- range $theirs := ($nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list dict) }}
-      {{- range $ours := (include "mooring.requireInside" . | fromYaml).terms }}
-      {{- $terms = append $terms (set (deepCopy $theirs) "matchExpressions" (concat ($theirs.matchExpressions | default list) $ours)) }}
-      {{- end }}
-      {{- end }}
-      {{- $nodeAffinity = set $nodeAffinity "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+      {{- $nodeAffinity = set $nodeAffinity "requiredDuringSchedulingIgnoredDuringExecution" (include "mooring.requiredAffinity" . | fromYaml) }}
       # Root on the coordinator's node holds the cluster, so it runs on no outside node that you have not labelled for it.
       affinity:
         {{- set $affinity "nodeAffinity" $nodeAffinity | toYaml | nindent 8 }}

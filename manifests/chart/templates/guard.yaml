@@ -17,7 +17,7 @@ spec:
         kubernetes.io/metadata.name: {{ include "mooring.namespace" . }}
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [namespaces], resourceNames: [{{ include "mooring.namespace" . }}]}
-      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [serviceaccounts], resourceNames: [mooring-kube-proxy]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [serviceaccounts], resourceNames: [mooring-kube-proxy, mooring-network, mooring-hub]}
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [resourcequotas], resourceNames: [mooring-critical-pods]}
       - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [clusterrolebindings], resourceNames: [mooring-kube-proxy]}
       - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [customresourcedefinitions], resourceNames: [sites.mooring.dev]}

@@ -1,6 +1,6 @@
 {{- $monitoring := .Values.monitoring }}
 {{- if $monitoring.podMonitors }}
-{{- range $name := list "mooring-agent" "mooring-coordinator" }}
+{{- range $name := list "mooring-agent" "mooring-coordinator" "mooring-hub" }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

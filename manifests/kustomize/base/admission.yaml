@@ -43,6 +43,46 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: mooring-network
+  labels:
+    app.kubernetes.io/name: mooring-network
+    app.kubernetes.io/part-of: mooring
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # nodes/status is included because a write to it can change labels and annotations too.
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status], scope: Cluster}
+  matchConditions:
+    - name: daemon
+      expression: request.userInfo.username == 'system:serviceaccount:mooring-system:mooring-network'
+  variables:
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: oldObject.metadata.?annotations.orValue({})
+  validations:
+    - expression: |-
+        has(request.userInfo.extra) &&
+        'authentication.kubernetes.io/node-name' in request.userInfo.extra &&
+        request.userInfo.extra['authentication.kubernetes.io/node-name'] == [object.metadata.name]
+      message: the daemon may change only the Node that its pod runs on, and needs that pod's token
+      reason: Forbidden
+    - expression: |-
+        object.spec == oldObject.spec &&
+        object.status == oldObject.status &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        variables.annotations.all(k, k == 'mooring.dev/network-facts' || k in variables.oldAnnotations) &&
+        variables.oldAnnotations.all(k, k == 'mooring.dev/network-facts' || variables.annotations[?k] == variables.oldAnnotations[?k])
+      message: the daemon may change only the annotation mooring.dev/network-facts
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: mooring-kubelet
   labels:
     app.kubernetes.io/name: mooring
@@ -72,6 +112,9 @@ spec:
       reason: Forbidden
     - expression: variables.labels[?'mooring.dev/outside'] == variables.oldLabels[?'mooring.dev/outside']
       message: "the label mooring.dev/outside is the coordinator's: take it out of the kubelet's --node-labels"
+      reason: Forbidden
+    - expression: variables.labels[?'mooring.dev/network'] == variables.oldLabels[?'mooring.dev/network']
+      message: "the label mooring.dev/network is the coordinator's: take it out of the kubelet's --node-labels"
       reason: Forbidden
     - expression: |-
         oldObject == null || ['bootstrap.mooring.dev/joined', 'bootstrap.mooring.dev/site'].all(k,
@@ -213,6 +256,17 @@ metadata:
     app.kubernetes.io/part-of: mooring
 spec:
   policyName: mooring-kubelet
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mooring-network
+  labels:
+    app.kubernetes.io/name: mooring-network
+    app.kubernetes.io/part-of: mooring
+spec:
+  policyName: mooring-network
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

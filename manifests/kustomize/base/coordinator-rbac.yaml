@@ -65,7 +65,7 @@ metadata:
     app.kubernetes.io/part-of: mooring
 rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, create, update, delete]}
-  # The coordinator makes the probes' DaemonSets from these.
+  # The coordinator makes the workloads of the probes and of the pod network from these.
   - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
   # The coordinator tries a new kube-proxy image in a pod before a rollout, and sets the proxies' readiness gate.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
@@ -73,6 +73,13 @@ rules:
   # RBAC cannot limit create by name.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [mooring-state, mooring-retired], verbs: [update]}
+  # For the pod network: the member list, the hub with its key and its Service, and the label on its active pod. No Secret can be read.
+  - {apiGroups: [""], resources: [configmaps, secrets], resourceNames: [mooring-network, mooring-hub], verbs: [update, delete]}
+  - {apiGroups: [""], resources: [secrets, services], verbs: [create]}
+  - {apiGroups: [""], resources: [services], resourceNames: [mooring-hub], verbs: [list, watch, delete]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [create]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [mooring-hub], verbs: [get, list, watch, update, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mooring-coordinator], verbs: [get, update]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}

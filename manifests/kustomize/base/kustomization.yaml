@@ -11,5 +11,7 @@ resources:
   - guard.yaml
   - kube-proxy-rbac.yaml
   - namespace.yaml
+  - network-rbac.yaml
+  - network.yaml
   - probe.yaml
   - quota.yaml

@@ -41,6 +41,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.connected
+      name: Connected
+      priority: 1
+      type: integer
     - jsonPath: .status.brake.id
       name: Brake
       priority: 1
@@ -323,6 +327,15 @@ spec:
                 maxItems: 256
                 type: array
                 x-kubernetes-list-type: atomic
+              podNetwork:
+                description: PodNetwork gives the Site's nodes a pod network that
+                  works behind NAT. It is experimental.
+                properties:
+                  enabled:
+                    description: Enabled connects the Site's pods to the rest of the
+                      cluster through WireGuard. Its nodes must have no other CNI.
+                    type: boolean
+                type: object
               priority:
                 description: |-
                   Priority decides which Site gets a node that matches several. The highest
@@ -383,6 +396,11 @@ spec:
                   rule: self.all(a, self.exists_one(b, a.key == b.key && a.effect
                     == b.effect))
             type: object
+            x-kubernetes-validations:
+            - message: 'with podNetwork.enabled, Mooring chooses the pods'' addresses:
+                remove podCIDRs'
+              rule: '!has(self.podCIDRs) || self.podCIDRs.size() == 0 || !has(self.podNetwork)
+                || !has(self.podNetwork.enabled) || !self.podNetwork.enabled'
           status:
             description: SiteStatus is what the coordinator last saw of the Site.
             properties:
@@ -406,6 +424,10 @@ spec:
                       the change is approved.
                     format: int32
                     type: integer
+                  podNetwork:
+                    description: PodNetwork is set if some of the nodes would lose
+                      their pod network.
+                    type: boolean
                   taints:
                     description: Taints are the Site's NoExecute taints, if those
                       are what is held. No node loses its proxy then.
@@ -474,6 +496,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              connected:
+                description: Connected counts the online nodes that the hub of the
+                  pod network answers.
+                format: int32
+                type: integer
               image:
                 description: Image is the kube-proxy image in use.
                 type: string
