@@ -88,6 +88,8 @@ func describeBrake(brake v1alpha1.Brake) heldChange {
 	switch taints := strings.Join(brake.Taints, ", "); {
 	case taints != "":
 		return heldChange{"keeps " + taints + " off", "The coordinator puts " + taints + " on", "Taint them, and evict those pods?"}
+	case brake.PodNetwork:
+		return heldChange{"keeps the pod network on", "Every pod loses its network on", "Take their pod network away?"}
 	case plan.HoldsPruning(brake):
 		return heldChange{"keeps pruneAfter from deleting", "The coordinator deletes", "Delete these Nodes?"}
 	default:

@@ -32,6 +32,7 @@ type checkFlags struct {
 	from, service, image string
 	timeout              time.Duration
 	parallel             int
+	network              bool
 }
 
 func checkCommand(s *session) *cobra.Command {
@@ -40,7 +41,8 @@ func checkCommand(s *session) *cobra.Command {
 		Use:   "check",
 		Short: "Have nodes reach a brand-new Service, and see that their agents' checks pass",
 		Example: `  kubectl mooring check --site factory
-  kubectl mooring check --node edge-1 --from pod --service shop/cart:http`,
+  kubectl mooring check --node edge-1 --from pod --service shop/cart:http
+  kubectl mooring check --network`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return s.check(cmd.Context(), f) },
@@ -53,6 +55,9 @@ func checkCommand(s *session) *cobra.Command {
 	flags.StringVar(&f.image, "image", "", "Mooring's image, in place of the agent's; needed before the install")
 	flags.DurationVar(&f.timeout, "timeout", 20*time.Second, "How long a node has to reach the new Service, and then to pass its agent's checks")
 	flags.IntVar(&f.parallel, "parallel", 50, "How many nodes to check at once")
+	flags.BoolVar(&f.network, "network", false, "Try every path of the pod network instead")
+	cmd.MarkFlagsMutuallyExclusive("network", "from")
+	cmd.MarkFlagsMutuallyExclusive("network", "service")
 	_ = cmd.RegisterFlagCompletionFunc("node", s.completeNames(nodeResource)) // the flags exist
 	_ = cmd.RegisterFlagCompletionFunc("from", completeChoices(fromHost, fromPod))
 	return s.withOutput(cmd)
@@ -69,6 +74,7 @@ func (s *session) check(ctx context.Context, f checkFlags) error {
 	if err != nil {
 		return err
 	}
+	all := slices.Clone(c.Nodes)
 	if err := f.selectNodes(c); err != nil {
 		return err
 	}
@@ -79,6 +85,9 @@ func (s *session) check(ctx context.Context, f checkFlags) error {
 	opts := check.Options{Namespace: s.namespace, PodNetwork: f.from == fromPod, Timeout: f.timeout, Parallel: f.parallel}
 	if opts.Agent, err = s.probePodSpec(ctx, f.image); err != nil {
 		return err
+	}
+	if f.network {
+		return s.checkNetwork(ctx, c.Nodes, all, opts)
 	}
 	if f.service != "" {
 		if opts.Service, err = check.FindService(ctx, client, f.service); err != nil {

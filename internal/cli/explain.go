@@ -159,6 +159,7 @@ func newExplainReport(c *simulate.Cluster, n *simulate.Node) *explainReport {
 		api.LabelSite:      "the Site that wins the node",
 		api.LabelCloud:     "from the Node's providerID, or from earlier facts",
 		api.LabelKubeProxy: "selects the node for the Site's DaemonSet",
+		api.LabelNetwork:   "selects the node for the pod network's DaemonSet",
 		api.LabelOutside:   "keeps the coordinator off the node, and the node out of other Sites",
 	}
 	if n.Facts != nil && n.Facts.Cloud != nil {
@@ -174,7 +175,7 @@ func newExplainReport(c *simulate.Cluster, n *simulate.Node) *explainReport {
 	return r
 }
 
-// podsOn summarizes the pods of the agent, the probes and the managed proxy on a node.
+// podsOn summarizes the pods of the agent, the probes, the managed proxy and the pod network on a node.
 func (s *session) podsOn(ctx context.Context, node string) ([]podSummary, error) {
 	summaries := []podSummary{}
 	client, err := s.client()
@@ -182,7 +183,7 @@ func (s *session) podsOn(ctx context.Context, node string) ([]podSummary, error)
 		return summaries, err
 	}
 	pods, err := client.CoreV1().Pods(s.namespace).List(ctx, metav1.ListOptions{
-		LabelSelector: fmt.Sprintf("%s in (%s,%s,%s,%s)", api.LabelAppName, api.AgentName, api.KubeProxyName, api.ProbeName, api.NeighbourName),
+		LabelSelector: fmt.Sprintf("%s in (%s,%s,%s,%s,%s)", api.LabelAppName, api.AgentName, api.KubeProxyName, api.NetworkName, api.ProbeName, api.NeighbourName),
 		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String(),
 	})
 	if err != nil {
@@ -229,13 +230,17 @@ func startedContainers(pod *corev1.Pod) []corev1.ContainerStatus {
 }
 
 func (r *explainReport) text(p *screen.Printer) {
-	p.Table("", [][]screen.Text{
+	head := [][]screen.Text{
 		{screen.Bold("Node"), screen.Plain(r.Name)},
 		{screen.Bold("Site"), orDash(r.Site)},
 		{screen.Bold("Proxy"), screen.Plain(runningProxies(r.Proxies))},
 		{screen.Bold("Reason"), reasonText(r.StoredReason, r.Reason)},
 		{screen.Bold("ClusterIPs"), r.reachabilityText()},
-	})
+	}
+	if r.Network.Side != "" && !r.Offline {
+		head = append(head, []screen.Text{screen.Bold("Network"), networkText(r.Network)})
+	}
+	p.Table("", head)
 	section := func(title string, wanted bool, body func(*screen.Printer)) {
 		if wanted {
 			p.Linef("")

@@ -71,13 +71,15 @@ type nodeSummary struct {
 	KubeletVersion string         `json:"kubeletVersion,omitempty"`
 	// Kubelet is absent unless the node is an outside one.
 	Kubelet plan.Kubelet `json:"kubelet,omitzero"`
+	// Network is absent unless the node is, or was, a member of the pod network.
+	Network plan.NetworkState `json:"podNetwork,omitzero"`
 }
 
 func summarizeNode(n *simulate.Node) nodeSummary {
 	summary := nodeSummary{
 		Name: n.Name, Site: n.Stored.Site, Cloud: n.Labels[api.LabelCloud], Roles: rolesOf(n), Offline: n.Offline, OfflineSince: n.OfflineSince, Managed: n.Stored.Managed,
 		Reason: n.Planned.Reason, StoredReason: n.Stored.Reason, Reachability: n.Reach, Problems: nodeProblems(n),
-		KubeletVersion: n.KubeletVersion, Kubelet: n.Kubelet,
+		KubeletVersion: n.KubeletVersion, Kubelet: n.Kubelet, Network: n.Network,
 	}
 	if n.Reporting() {
 		summary.Proxies = n.CurrentFacts.Proxies

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/podnet"
 	"github.com/mooring-dev/mooring/internal/cli/screen"
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
@@ -74,16 +75,18 @@ const (
 	problemCoordinator   problemKind = "CoordinatorOutside"
 	problemGated         problemKind = "Gated"
 	problemAddressLost   problemKind = "AddressLost"
+	problemPodNetwork    problemKind = "PodNetwork"
 )
 
 const addressLostRemedy = "Give the machine that address back, or give its kubelet the new one: run the join script again, or change --node-ip and restart the kubelet. Do not delete the Node."
 
 // nodeProblem is one thing that is wrong with a node.
 type nodeProblem struct {
-	Kind    problemKind `json:"kind"`
-	Cause   api.Cause   `json:"cause,omitempty"`
-	Reason  api.Reason  `json:"reason,omitempty"`
-	Message string      `json:"message"`
+	Kind          problemKind   `json:"kind"`
+	Cause         api.Cause     `json:"cause,omitempty"`
+	Reason        api.Reason    `json:"reason,omitempty"`
+	NetworkReason podnet.Reason `json:"networkReason,omitempty"`
+	Message       string        `json:"message"`
 	// Since is absent if the cluster does not record when the problem began.
 	Since time.Time `json:"since,omitzero"`
 	advice
@@ -94,7 +97,7 @@ func (t nodeProblem) title() string {
 	if t.Reason != "" && t.Kind == problemUnserved {
 		return string(t.Kind) + " (" + string(t.Reason) + ")"
 	}
-	return cmp.Or(string(t.Cause), string(t.Kind))
+	return cmp.Or(string(t.Cause), string(t.NetworkReason), string(t.Kind))
 }
 
 var coordinatorAdvice = advice{
@@ -115,6 +118,9 @@ func nodeProblems(n *simulate.Node) []nodeProblem {
 	if f := n.CurrentFacts; n.Reporting() && f.LostAddress.IsValid() {
 		add(nodeProblem{Kind: problemAddressLost, advice: advice{addressLostRemedy, docsURL + "docs/troubleshooting.md#addresslost"},
 			Message: "The machine no longer has the Node's InternalIP, " + f.LostAddress.WithZone("").String() + ", so what is sent there does not reach it."})
+	}
+	if problem, found := networkProblem(n); found {
+		add(problem)
 	}
 	switch reach := n.Reach; {
 	case n.Offline && (site != "" || reach.Status != ""):
@@ -143,7 +149,11 @@ func nodeProblems(n *simulate.Node) []nodeProblem {
 			advice: advice{Remedy: "Unless one is taking over from the other, stop all but one."}})
 	}
 	if reason == api.ReasonHeld {
-		add(nodeProblem{Kind: problemHeld, Reason: reason, Message: "Only the brake keeps its proxy.", advice: placementAdvice(n)})
+		kept := "its proxy"
+		if isOutsideMember(*n) {
+			kept = "it as it is"
+		}
+		add(nodeProblem{Kind: problemHeld, Reason: reason, Message: "Only the brake keeps " + kept + ".", advice: placementAdvice(n)})
 	}
 	if i := slices.IndexFunc(n.Warnings, isMoveHeld); i >= 0 {
 		cause, remedy, _ := strings.Cut(n.Warnings[i].Message, ". ")

@@ -45,7 +45,7 @@ func statusCommand(s *session) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			r.Notes = append(r.Notes, s.kubeletNotes(cmd.Context(), r.selected)...)
+			r.Notes = append(r.Notes, slices.Concat(s.kubeletNotes(cmd.Context(), r.selected), s.networkNotes(cmd.Context(), r.selected))...)
 			return s.printReport(r, r.readErrors, !r.Healthy || wait && !r.settled())
 		},
 	}
@@ -113,6 +113,7 @@ func summarizeSite(c *simulate.Cluster, site *simulate.Site) siteSummary {
 	for _, condition := range site.Status.Conditions {
 		switch reason := v1alpha1.ConditionReason(condition.Reason); {
 		case reason == v1alpha1.ReasonOutranked: // with spec.priority, an overlap may be intended
+		case reason == v1alpha1.ReasonDuplicateAddress: // shops on one range are normal, and their pods work
 		case reason == v1alpha1.ReasonRestarting, reason == v1alpha1.ReasonNodesUnserved && onlyRestarting:
 		case reportsProblem(condition):
 			summary.faults = append(summary.faults, condition)

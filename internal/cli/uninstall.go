@@ -54,7 +54,7 @@ func (s *session) uninstall(ctx context.Context, f uninstallFlags) error {
 		return fmt.Errorf("%w\nNothing was changed", err)
 	}
 
-	r := &uninstallReport{Plan: plan, DryRun: f.dryRun, Refused: len(plan.Dependent) > 0 && !f.force}
+	r := &uninstallReport{Plan: plan, DryRun: f.dryRun, Refused: len(plan.Dependent)+len(plan.Disconnected) > 0 && !f.force}
 	if r.Refused || f.dryRun || r.empty() {
 		return s.printReport(r, readErrors{}, r.Refused)
 	}
@@ -102,7 +102,12 @@ func (r *uninstallReport) text(p *screen.Printer) {
 		p.Linef("%s %s. Reboot them, or start another kube-proxy there in the same mode.",
 			screen.Warning("No agent clears our proxy's rules on:"), strings.Join(r.Uncleared, ", "))
 	}
+	if len(r.Disconnected) > 0 {
+		p.Linef("%s %s.", screen.Warning("Every pod loses its network on:"), strings.Join(r.Disconnected, ", "))
+	}
 	switch {
+	case r.Refused && len(r.Dependent) == 0:
+		p.Linef("%s pass --force to take it away.", screen.Bad("Refusing to uninstall:"))
 	case r.Refused:
 		p.Linef("%s only the managed proxy serves %s: %s.", screen.Bad("Refusing to uninstall:"), plural(len(r.Dependent), "node"), shortList(r.Dependent))
 		p.Linef("Start another proxy there, and Mooring hands over; or pass --force, and their ClusterIPs stop working.")

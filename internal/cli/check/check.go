@@ -98,7 +98,7 @@ func Run(ctx context.Context, client kubernetes.Interface, nodes []simulate.Node
 	}
 	for len(waiting)+len(r.started) > 0 {
 		for ; len(waiting) > 0 && len(r.started) < opts.Parallel; waiting = waiting[1:] {
-			pod, err := r.addPod(ctx, waiting[0].Name, r.task)
+			pod, err := r.addPod(ctx, r.podSpec(waiting[0].Name, r.task))
 			if err != nil {
 				return err
 			}

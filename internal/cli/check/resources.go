@@ -78,19 +78,9 @@ func (r *resources) create(ctx context.Context) (checkpod.Task, error) {
 		task.Service, task.Endpoints, task.TLS = r.Service.addresses, r.Service.endpoints, r.Service.tls
 	}
 
-	r.createdAt = time.Now()
-	r.extendedAt = r.createdAt
-	job, err := r.client.BatchV1().Jobs(r.Namespace).Create(ctx, &batchv1.Job{ObjectMeta: r.meta(r.name), Spec: batchv1.JobSpec{
-		Parallelism:             new(int32(0)),
-		ActiveDeadlineSeconds:   new(int64(orphanTTL.Seconds())),
-		TTLSecondsAfterFinished: new(int32(0)),
-		Template:                corev1.PodTemplateSpec{Spec: r.podSpec("", checkpod.Task{})},
-	}}, metav1.CreateOptions{})
-	if err != nil {
+	if err := r.createOwner(ctx); err != nil {
 		return task, err
 	}
-	r.owner = []metav1.OwnerReference{{APIVersion: batchv1.SchemeGroupVersion.String(), Kind: "Job", Name: job.Name, UID: job.UID}}
-
 	port := int32(utilrand.IntnRange(firstPort, lastPort+1))
 	service, err := r.client.CoreV1().Services(r.Namespace).Create(ctx, &corev1.Service{ObjectMeta: r.meta(r.name), Spec: corev1.ServiceSpec{
 		Selector:                 r.labels,
@@ -106,6 +96,25 @@ func (r *resources) create(ctx context.Context) (checkpod.Task, error) {
 	return task, nil
 }
 
+// createOwner creates the Job.
+func (r *resources) createOwner(ctx context.Context) error {
+	ctx, cancel := withoutInterrupt(ctx)
+	defer cancel()
+	r.createdAt = time.Now()
+	r.extendedAt = r.createdAt
+	job, err := r.client.BatchV1().Jobs(r.Namespace).Create(ctx, &batchv1.Job{ObjectMeta: r.meta(r.name), Spec: batchv1.JobSpec{
+		Parallelism:             new(int32(0)),
+		ActiveDeadlineSeconds:   new(int64(orphanTTL.Seconds())),
+		TTLSecondsAfterFinished: new(int32(0)),
+		Template:                corev1.PodTemplateSpec{Spec: r.podSpec("", checkpod.Task{})},
+	}}, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	r.owner = []metav1.OwnerReference{{APIVersion: batchv1.SchemeGroupVersion.String(), Kind: "Job", Name: job.Name, UID: job.UID}}
+	return nil
+}
+
 // extendDeadline postpones the Job's deadline, at most three times per orphanTTL.
 func (r *resources) extendDeadline(ctx context.Context) error {
 	if time.Since(r.extendedAt) < orphanTTL/3 {
@@ -117,8 +126,8 @@ func (r *resources) extendDeadline(ctx context.Context) error {
 	return err
 }
 
-// addPod creates a probe pod on the node, and returns its name.
-func (r *resources) addPod(ctx context.Context, node string, task checkpod.Task) (string, error) {
+// addPod creates a pod, and returns its name.
+func (r *resources) addPod(ctx context.Context, spec corev1.PodSpec) (string, error) {
 	if err := errors.Join(ctx.Err(), r.extendDeadline(ctx)); err != nil {
 		return "", err
 	}
@@ -126,7 +135,7 @@ func (r *resources) addPod(ctx context.Context, node string, task checkpod.Task)
 	defer cancel()
 	r.podCount++
 	name := fmt.Sprintf("%s-%d", r.name, r.podCount)
-	if _, err := r.client.CoreV1().Pods(r.Namespace).Create(ctx, &corev1.Pod{ObjectMeta: r.meta(name), Spec: r.podSpec(node, task)}, metav1.CreateOptions{}); err != nil {
+	if _, err := r.client.CoreV1().Pods(r.Namespace).Create(ctx, &corev1.Pod{ObjectMeta: r.meta(name), Spec: spec}, metav1.CreateOptions{}); err != nil {
 		return "", err
 	}
 	r.pods[name] = true

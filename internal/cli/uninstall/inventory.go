@@ -67,7 +67,7 @@ var (
 	// manifestNames are the names in the chart. The label alone is not proof, because users put it on their own objects too.
 	manifestNames = sets.New(
 		"mooring", api.AgentName, api.CoordinatorName, api.CoordinatorName+"-discovery", api.KubeProxyName,
-		api.ProbeName, api.NeighbourName, api.EchoName,
+		api.ProbeName, api.NeighbourName, api.EchoName, api.NetworkName, api.HubName,
 		api.ConfigName, api.GuardName, api.JoinedRole, "mooring-kubelet", "mooring-approval", "mooring-prune", "mooring-site-deletion",
 		"mooring-critical-pods", "mooring-dashboard",
 	)
@@ -118,6 +118,9 @@ func (u *Uninstaller) listObjects(ctx context.Context, joinedNodes int) (remove,
 		for _, selector := range selectors {
 			v.addByLabel(ctx, k, selector, joinedNodes)
 		}
+	}
+	for _, key := range v.list(ctx, secrets, u.namespace, api.LabelManagedBy+"="+api.ManagedByCoordinator) {
+		v.add(secrets, &key)
 	}
 	v.addByName(ctx, configMaps, api.ConfigName)
 	v.addByName(ctx, leases, api.LeaseName)

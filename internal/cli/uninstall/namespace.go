@@ -21,7 +21,7 @@ const maxNamed = 10
 
 var (
 	// podApps are the values of api.LabelAppName on the pods that Mooring runs.
-	podApps = sets.New(api.AgentName, api.CoordinatorName, api.KubeProxyName, api.ProbeName, api.NeighbourName, check.AppName)
+	podApps = sets.New(api.AgentName, api.CoordinatorName, api.KubeProxyName, api.ProbeName, api.NeighbourName, api.NetworkName, api.HubName, check.AppName)
 	// namespaceDefaults are the objects that Kubernetes puts in every namespace.
 	namespaceDefaults = sets.New("ServiceAccount default", "ConfigMap kube-root-ca.crt")
 )

@@ -18,6 +18,7 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/api/podnet"
 	"github.com/mooring-dev/mooring/internal/plan"
 	"github.com/mooring-dev/mooring/internal/simulate"
 )
@@ -50,6 +51,8 @@ func New(config *rest.Config, namespace string) (u *Uninstaller, err error) {
 type Plan struct {
 	// Dependent are the nodes that lose their only proxy.
 	Dependent []string `json:"dependentNodes"`
+	// Disconnected are the nodes whose pods lose their network.
+	Disconnected []string `json:"disconnectedNodes,omitempty"`
 	// Offline are the nodes that Mooring has written to and that cannot be reached.
 	Offline []string `json:"offlineNodes"`
 	// Uncleared are the nodes that keep the managed proxy's rules, because no agent will clear them.
@@ -93,6 +96,9 @@ func (u *Uninstaller) Plan(ctx context.Context) (*Plan, error) {
 		p.Nodes = append(p.Nodes, cleaning)
 		if _, successor := n.CurrentFacts.Foreign(facts.Live); n.Stored.Managed && !successor {
 			p.Dependent = append(p.Dependent, n.Name)
+		}
+		if n.Network.Side == podnet.Outside {
+			p.Disconnected = append(p.Disconnected, n.Name)
 		}
 		if n.Offline {
 			p.Offline = append(p.Offline, n.Name)
@@ -175,6 +181,14 @@ func (u *Uninstaller) Apply(ctx context.Context, p *Plan) error {
 		return err
 	}
 	type actions = []func(context.Context) error
+	var removeNetwork actions
+	if slices.ContainsFunc(p.Remove, named(configMaps, api.NetworkName)) {
+		// The probes stop first, because a runtime cannot take a pod down once its CNI is gone.
+		removeNetwork = actions{
+			remove(named(daemonSets, api.ProbeName)), awaitPodsGone(api.ProbeName), awaitPodsGone(api.NeighbourName),
+			u.removeNetwork, remove(named(daemonSets, api.NetworkName)), awaitPodsGone(api.NetworkName),
+		}
+	}
 
 	for _, step := range []struct {
 		name    string
@@ -182,6 +196,7 @@ func (u *Uninstaller) Apply(ctx context.Context, p *Plan) error {
 	}{
 		// The coordinator stops first, or it would recreate what the later steps remove.
 		{"Stopping the coordinator", actions{remove(named(deployments, api.CoordinatorName)), awaitPodsGone(api.CoordinatorName), u.awaitNoLeader}},
+		{"Removing the pod network", removeNetwork},
 		// Once no Node has the managed label, the admission policy api.GuardName no longer refuses any deletion.
 		{"Lifting the gates, and stopping the managed proxies", actions{
 			u.forEachNode(u.stopProxy), remove(named(daemonSets, api.KubeProxyName)), awaitPodsGone(api.KubeProxyName),
@@ -197,7 +212,9 @@ func (u *Uninstaller) Apply(ctx context.Context, p *Plan) error {
 			func(ctx context.Context) error { return u.awaitGone(ctx, p.Remove) },
 		}},
 	} {
-		u.Progress(step.name)
+		if len(step.actions) > 0 {
+			u.Progress(step.name)
+		}
 		for _, action := range step.actions {
 			if err := action(ctx); err != nil {
 				return err

@@ -14,7 +14,10 @@ import (
 	"github.com/mooring-dev/mooring/api"
 )
 
-const pollPeriod = 300 * time.Millisecond
+const (
+	pollPeriod = 300 * time.Millisecond
+	stuckAfter = 10 * time.Second
+)
 
 // await calls poll until nothing is left. On a timeout, the error is timeoutFormat with what is left in place of its %s.
 func (u *Uninstaller) await(ctx context.Context, timeoutFormat string, poll func() (left []string, err error)) error {
@@ -64,7 +67,7 @@ func (u *Uninstaller) awaitPods(ctx context.Context, app string) error {
 		for _, pod := range ours {
 			left = append(left, pod.Name+" on "+pod.Spec.NodeName)
 			switch {
-			case !online[pod.Spec.NodeName]:
+			case !online[pod.Spec.NodeName], isStuckProbe(&pod):
 				err = pods.Delete(ctx, pod.Name, *metav1.NewDeleteOptions(0))
 			case pod.DeletionTimestamp == nil && app == "": // these pods have no owner whose deletion would remove them
 				err = pods.Delete(ctx, pod.Name, metav1.DeleteOptions{})
@@ -75,6 +78,11 @@ func (u *Uninstaller) awaitPods(ctx context.Context, app string) error {
 		}
 		return left, nil
 	})
+}
+
+// isStuckProbe reports whether a probe has outlasted its grace period, as one does for ever on a node that has lost its CNI.
+func isStuckProbe(pod *corev1.Pod) bool {
+	return strings.HasPrefix(pod.Labels[api.LabelAppName], api.ProbeName) && pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > stuckAfter
 }
 
 // awaitNoLeader waits until nobody renews the Lease, in case a coordinator runs outside the Deployment.
