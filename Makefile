@@ -166,7 +166,7 @@ packages: ## Install the Debian packages that the lab and the tests need
 	@[ -x $(CLOUD_INIT) ] || ! command -v apt-get >/dev/null || tools/unpack-cloud-init.sh $(CLOUD_INIT)
 
 .PHONY: tools
-tools: ## Fetch Kubernetes, etcd and CoreDNS into the cache (KUBE_VERSION, KUBE_BIN_DIR)
+tools: ## Fetch Kubernetes, etcd, CoreDNS and konnectivity into the cache (KUBE_VERSION, KUBE_BIN_DIR)
 	@go run ./test/lab/cmd/fetch
 
 .PHONY: bin/lab-echo
@@ -175,12 +175,13 @@ bin/lab-echo:
 
 NODES ?= 5000
 ROUNDS ?= 5
-BENCH ?= ColdStart Coordinator Join AgentAtRest AgentInspection
+BENCH ?= ColdStart Coordinator Join AgentAtRest AgentInspection ProbesAtRest PodNetwork
 
 .PHONY: bench
 bench: tools ## Measure speed and memory beside their floors, in about half an hour; needs root on Linux (BENCH, NODES, ROUNDS)
 	@test/lab/packages.sh test
-	@for name in $(BENCH); do go test -run '^$$' -bench "^Benchmark$$name$$" -benchtime 1x -timeout 1h ./test/bench -nodes $(NODES) -rounds $(ROUNDS); done
+	@for name in $(BENCH); do go test -run '^$$' -bench "^Benchmark$$name$$" -benchtime 1x -timeout 1h \
+		$$([ $$name = PodNetwork ] && echo ./test/bench/network || echo ./test/bench -nodes $(NODES) -rounds $(ROUNDS)); done
 
 SEEDS ?= 10
 

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -32,6 +33,8 @@ type HostOptions struct {
 	IPv6 bool
 	// BehindNAT lets the host open connections, under a translated address, and accept none.
 	BehindNAT bool
+	// LAN, if set, is the network that the host is on. Subnet must then be empty, or lie within [LANSubnet].
+	LAN *LAN
 	// Files are written before any program runs on the host, by absolute path.
 	Files map[string]string
 	// DMI holds the values under /sys/class/dmi/id, such as sys_vendor.
@@ -59,7 +62,10 @@ type Host struct {
 func (l *Lab) AddHost(ctx context.Context, options HostOptions) (*Host, error) {
 	options.Systemd = options.Systemd || options.SSH
 	h := &Host{options: options}
-	h.machine = machine{Name: options.Name, dial: h.Dial, report: h.Report}
+	h.machine = machine{Name: options.Name, dial: h.Dial, report: h.Report, lan: options.LAN}
+	if options.LAN != nil {
+		options.Subnet = cmp.Or(options.Subnet, LANSubnet)
+	}
 	if err := l.reserve(&h.machine, options.Subnet, options.IPv6); err != nil {
 		return nil, fmt.Errorf("host %s: %w", h.Name, err)
 	}

@@ -32,6 +32,7 @@ echo '127.0.0.1 localhost' >etc/hosts
 echo "$NAME" | tee etc/hostname >/proc/sys/kernel/hostname
 
 cp -a /dev/{null,zero,full,random,urandom,tty,kmsg} dev/
+[ ! -e /dev/net/tun ] || cp -a --parents /dev/net/tun .
 ln -s /proc/self/fd dev/fd
 for stream in 0:stdin 1:stdout 2:stderr; do ln -s "fd/${stream%:*}" "dev/${stream#*:}"; done
 ln -s pts/ptmx dev/ptmx

@@ -83,12 +83,16 @@ func (l *Lab) saveImages(ctx context.Context, dir string, options Options) error
 		return err
 	}
 	echo := map[string]string{"/echo": filepath.Join(l.programs.Checkout, echoProgram)}
-	for name, image := range map[string]images.Image{
+	all := map[string]images.Image{
 		"kube-proxy.tar": proxy,
 		"pause.tar":      {Tags: []string{PauseImage}, Entrypoint: []string{"/echo", "pause"}, Files: echo},
 		"echo.tar":       {Tags: []string{EchoImage}, Entrypoint: []string{"/echo", "serve"}, Files: echo},
 		"coredns.tar":    {Tags: []string{dnsImage}, Entrypoint: []string{"/coredns"}, Files: map[string]string{"/coredns": l.programs.CoreDNS()}},
-	} {
+	}
+	if options.Hostile {
+		all["konnectivity.tar"] = images.Image{Tags: []string{konnectivityImage}, Entrypoint: []string{"/agent"}, Files: map[string]string{"/agent": l.programs.Konnectivity("agent")}}
+	}
+	for name, image := range all {
 		if err := image.Save(filepath.Join(dir, name)); err != nil {
 			return err
 		}

@@ -24,7 +24,9 @@ type machine struct {
 	// PodCIDRs are the ranges that the router sends to this machine, IPv4 first.
 	PodCIDRs []string
 
-	lab  *Lab
+	lab *Lab
+	// lan is nil for a machine that has a link of its own to the router.
+	lan  *LAN
 	slot int
 	dir  string
 	// dial opens connections to the machine's pods.
@@ -51,7 +53,7 @@ func (l *Lab) reserve(m *machine, cidr string, ipv6 bool) error {
 		m.slot = firstSlot + l.lastSlot%slots
 		l.lastSlot++
 	}
-	if m.IP, err = l.freeAddress(subnet); err != nil {
+	if m.IP, err = l.freeAddress(subnet, m.lan); err != nil {
 		return err
 	}
 	m.PodCIDRs = []string{fmt.Sprintf("10.244.%d.0/24", m.slot)}
@@ -64,11 +66,11 @@ func (l *Lab) reserve(m *machine, cidr string, ipv6 bool) error {
 	return nil
 }
 
-// freeAddress returns the first address of the subnet that no machine has. The caller holds l.mu.
-func (l *Lab) freeAddress(subnet netip.Prefix) (netip.Addr, error) {
+// freeAddress returns the first address of the subnet that no machine on that LAN, which may be nil, has. The caller holds l.mu.
+func (l *Lab) freeAddress(subnet netip.Prefix, lan *LAN) (netip.Addr, error) {
 	taken := map[netip.Addr]bool{}
 	for _, other := range l.machines {
-		taken[other.IP] = true
+		taken[other.IP] = taken[other.IP] || other.lan == lan
 	}
 	address := subnet.Masked().Addr()
 	for taken[address] || !subnet.IsSingleIP() && address.As4()[3] < firstSlot {

@@ -105,6 +105,14 @@ func (h *Host) connect(ctx context.Context) error {
 	if err := h.InNetwork(enableForwarding); err != nil {
 		return err
 	}
+	if h.lab.hostile {
+		if err := h.InNetwork(checkReversePath); err != nil {
+			return err
+		}
+	}
+	if h.lan != nil {
+		return h.lan.connect(ctx, h) // the link ends with the host's namespace
+	}
 	if err := process.Feed(exec.CommandContext(ctx, "ip", "-batch", "-"),
 		fmt.Sprintf("link add %s type veth peer name eth0 netns %d\n%s", h.link(), h.init.PID(), h.routerSide())); err != nil {
 		return err
@@ -115,7 +123,7 @@ func (h *Host) connect(ctx context.Context) error {
 	if h.options.IPv6 {
 		script += fmt.Sprintf("address add %s/128 dev eth0\nroute add ::/0 via fe80::1 dev eth0\n", h.IPv6)
 	}
-	if err := process.Feed(exec.CommandContext(ctx, "nsenter", "--net="+h.NetworkNamespace(), "ip", "-batch", "-"), script); err != nil {
+	if err := h.inNetworkFeed(ctx, script, "ip", "-batch", "-"); err != nil {
 		return err
 	}
 	if !h.options.BehindNAT {

@@ -67,6 +67,7 @@ type NodeOptions struct {
 	Subnet    string
 	IPv6      bool
 	BehindNAT bool
+	LAN       *LAN
 	Files     map[string]string
 	DMI       map[string]string
 
@@ -91,7 +92,7 @@ type Node struct {
 // AddNode starts a node, and waits until it is Ready, or with NoCNI until it is registered.
 func (l *Lab) AddNode(ctx context.Context, options NodeOptions) (*Node, error) {
 	host, err := l.AddHost(ctx, HostOptions{
-		Name: options.Name, Subnet: options.Subnet, IPv6: options.IPv6, BehindNAT: options.BehindNAT, Files: options.Files, DMI: options.DMI,
+		Name: options.Name, Subnet: options.Subnet, IPv6: options.IPv6, BehindNAT: options.BehindNAT, LAN: options.LAN, Files: options.Files, DMI: options.DMI,
 	})
 	if err != nil {
 		return nil, err
@@ -143,7 +144,8 @@ func (n *Node) start(ctx context.Context, options NodeOptions) error {
 			return err
 		}
 	}
-	if err := n.Kubelet.Start(ctx); err != nil {
+	// A cloud's CNI keeps its own record of the pod ranges.
+	if err := n.Kubelet.Start(ctx); err != nil || n.lab.hostile {
 		return err
 	}
 	return n.patch(ctx, fmt.Sprintf(`{"spec":{"podCIDR":%q,"podCIDRs":["%s"]}}`, n.PodCIDRs[0], strings.Join(n.PodCIDRs, `","`)))

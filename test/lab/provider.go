@@ -36,7 +36,14 @@ func (l *Lab) InstallProvider(ctx context.Context) error {
 	if err := l.Apply(ctx, providerObjects+"---"+clusterDNS); err != nil {
 		return err
 	}
-	proxy := l.proxyDaemonSet(ProxyOptions{Name: "kube-proxy"})
+	options := ProxyOptions{Name: "kube-proxy"}
+	if l.hostile {
+		options.Flags = []string{"--cluster-cidr=" + PodCIDR}
+		if err := l.Apply(ctx, konnectivityAgents); err != nil {
+			return err
+		}
+	}
+	proxy := l.proxyDaemonSet(options)
 	proxy.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: ProviderLabel, Operator: corev1.NodeSelectorOpExists}},
@@ -48,11 +55,20 @@ func (l *Lab) InstallProvider(ctx context.Context) error {
 
 // AddProviderNode adds a node that the provider's kube-proxy serves.
 func (l *Lab) AddProviderNode(ctx context.Context, name string) (*Node, error) {
-	return l.AddNode(ctx, NodeOptions{
+	options := NodeOptions{
 		Name:   name,
 		Labels: map[string]string{ProviderLabel: "MC_lab", "agentpool": "system"},
 		DMI:    map[string]string{"sys_vendor": "Microsoft Corporation", "chassis_asset_tag": "7783-7084-3265-9085-8269-3286-77"},
-	})
+	}
+	if !l.hostile {
+		return l.AddNode(ctx, options)
+	}
+	options.Subnet = providerSubnet
+	node, err := l.AddNode(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	return node, node.Nft(ctx, providerMasquerade)
 }
 
 // ProxyOptions describes a kube-proxy DaemonSet such as a provider runs.

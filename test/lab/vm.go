@@ -32,6 +32,8 @@ type VMOptions struct {
 	Name string
 	// Subnet is an IPv4 range that is the VM's alone. The router takes its first address, and leases the others.
 	Subnet string
+	// PodsVia, if set, puts the VM behind NAT, with no route to its pods. The test then reaches them from this host.
+	PodsVia *Host
 }
 
 // VM is a Debian 12 server with a kernel of its own, under QEMU's software emulation. It has one core, 2 GiB,
@@ -43,6 +45,7 @@ type VM struct {
 	qemu      *Component
 	dhcp      *Component
 	instances int
+	behindNAT bool
 }
 
 // AddVM boots a virtual machine with no user data. It can reach the API server.
@@ -56,6 +59,9 @@ func (l *Lab) AddVM(ctx context.Context, options VMOptions) (*VM, error) {
 	}
 	v := &VM{subnet: subnet.Masked()}
 	v.machine = machine{Name: options.Name, dial: new(net.Dialer).DialContext, report: v.Report}
+	if v.behindNAT = options.PodsVia != nil; v.behindNAT {
+		v.dial = options.PodsVia.Dial
+	}
 	if err := l.reserve(&v.machine, options.Subnet, false); err != nil {
 		return nil, fmt.Errorf("VM %s: %w", v.Name, err)
 	}

@@ -30,6 +30,15 @@ func (v *VM) connect(ctx context.Context) error {
 	if err := process.Feed(exec.CommandContext(ctx, "ip", "-batch", "-"), script); err != nil {
 		return err
 	}
+	if v.behindNAT {
+		// The router's own connections still pass, because the test needs ssh.
+		if err := nft(ctx, fmt.Sprintf(`table ip %[1]s {
+			chain forward { type filter hook forward priority filter; oifname %[1]s ct state new drop; }
+			chain postrouting { type nat hook postrouting priority srcnat; iifname %[1]s snat to 198.51.100.%d fully-random; }
+		}`, v.link(), v.slot)); err != nil {
+			return err
+		}
+	}
 	return v.lease(ctx)
 }
 
@@ -41,6 +50,9 @@ func (v *VM) lease(ctx context.Context) error {
 		return process.Accepts(ctx, "tcp", netip.AddrPortFrom(v.gateway(), 53).String())
 	}
 	route := exec.CommandContext(ctx, "ip", "route", "replace", v.PodCIDRs[0], "via", v.IP.String(), "dev", v.link())
+	if v.behindNAT {
+		route = exec.CommandContext(ctx, "ip", "route", "replace", fmt.Sprint("198.51.100.", v.slot), "dev", v.link())
+	}
 	return errors.Join(v.dhcp.Start(ctx), process.Run(route), v.publishSSHAddress("root"))
 }
 
@@ -53,7 +65,7 @@ func (v *VM) disconnect(ctx context.Context) error {
 // answers there. Nothing is done on the VM.
 func (v *VM) ChangeLease(ctx context.Context) error {
 	v.lab.mu.Lock()
-	address, err := v.lab.freeAddress(v.subnet)
+	address, err := v.lab.freeAddress(v.subnet, nil)
 	if err == nil {
 		v.IP = address
 	}

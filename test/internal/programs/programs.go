@@ -1,4 +1,4 @@
-// Package programs finds and fetches the pinned Kubernetes, etcd and CoreDNS programs that the lab runs.
+// Package programs finds and fetches the pinned Kubernetes, etcd, CoreDNS and konnectivity programs that the lab runs.
 package programs
 
 import (
@@ -23,8 +23,9 @@ var (
 
 	kubernetes = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "kubectl"}
 
-	fullVersion = regexp.MustCompile(`^1\.\d+\.\d+$`)
-	etcdPin     = regexp.MustCompile(regexp.QuoteMeta(etcdModule) + ` (v\S+)`)
+	fullVersion     = regexp.MustCompile(`^1\.\d+\.\d+$`)
+	etcdPin         = regexp.MustCompile(regexp.QuoteMeta(etcdModule) + ` (v\S+)`)
+	konnectivityPin = regexp.MustCompile(regexp.QuoteMeta(konnectivityModule) + ` (v\S+)`)
 )
 
 // Set says where the programs are, or will be once fetched.
@@ -38,8 +39,8 @@ type Set struct {
 	// Etcd is the path of the etcd program.
 	Etcd string
 
-	cache        string
-	userSupplied bool
+	cache, konnectivityDir string
+	userSupplied           bool
 }
 
 // Locate reads KUBE_VERSION, KUBE_BIN_DIR and MOORING_CACHE. It does not check that any program exists.
@@ -60,9 +61,9 @@ func Locate() (Set, error) {
 	if err != nil {
 		return Set{}, err
 	}
-	pin := etcdPin.FindSubmatch(tools)
-	if pin == nil {
-		return Set{}, fmt.Errorf("tools/go.mod does not pin %s", etcdModule)
+	pin, konnectivity := etcdPin.FindSubmatch(tools), konnectivityPin.FindSubmatch(tools)
+	if pin == nil || konnectivity == nil {
+		return Set{}, fmt.Errorf("tools/go.mod does not pin both %s and %s", etcdModule, konnectivityModule)
 	}
 	set := Set{
 		Checkout: checkout,
@@ -70,6 +71,8 @@ func Locate() (Set, error) {
 		Version:  version,
 		KubeDir:  filepath.Join(cache, "kubernetes-v"+version, "bin"),
 		Etcd:     filepath.Join(cache, "etcd-"+string(pin[1]), "etcd"),
+
+		konnectivityDir: filepath.Join(cache, "konnectivity-"+string(konnectivity[1])),
 	}
 	if dir := os.Getenv("KUBE_BIN_DIR"); dir != "" {
 		// Tests run in their package's folder, so a relative path needs a fixed base.

@@ -20,6 +20,7 @@ const (
 	ContainerdVersion    = "2.3.8"
 	RuncVersion          = "1.4.5"
 	metricsServerVersion = "0.8.1"
+	flannelVersion       = "0.28.11"
 )
 
 // olderPatch has a release of each minor version before one in pinnedPatch.
@@ -35,6 +36,9 @@ func (s Set) MetricsServer() string {
 	return filepath.Join(s.cache, "metrics-server-"+metricsServerVersion, "metrics-server")
 }
 
+// Flannel returns the path of flannel's daemon.
+func (s Set) Flannel() string { return filepath.Join(s.cache, "flannel-"+flannelVersion, "flannel") }
+
 // Older returns the set of the minor version before this one. [Set.FetchSlow] fetches its Kubernetes programs.
 func (s Set) Older() Set {
 	minor := version.MustParseGeneric(s.Version).Minor() - 1
@@ -48,7 +52,7 @@ func (s Set) Older() Set {
 
 // FetchSlow adds to the cache what only the tests in test/slow need.
 func (s Set) FetchSlow(ctx context.Context, progress io.Writer) error {
-	for _, fetch := range []func(context.Context, io.Writer) error{s.FetchDebian, s.Older().Fetch, s.fetchRuntime, s.fetchMetricsServer} {
+	for _, fetch := range []func(context.Context, io.Writer) error{s.FetchDebian, s.Older().Fetch, s.fetchRuntime, s.fetchMetricsServer, s.fetchFlannel} {
 		if err := fetch(ctx, progress); err != nil {
 			return err
 		}
@@ -82,6 +86,22 @@ func (s Set) fetchMetricsServer(ctx context.Context, progress io.Writer) error {
 	fmt.Fprintf(progress, "Building %s (once; a few minutes)\n", s.MetricsServer())
 	return publish(filepath.Dir(s.MetricsServer()), func(dir string) error {
 		return goInstall(ctx, dir, false, "-ldflags=-s", "sigs.k8s.io/metrics-server/cmd/metrics-server@v"+metricsServerVersion)
+	})
+}
+
+func (s Set) fetchFlannel(ctx context.Context, progress io.Writer) error {
+	if runnable(s.Flannel()) {
+		return nil
+	}
+	fmt.Fprintf(progress, "Building %s (once; a few minutes)\n", s.Flannel())
+	return publish(filepath.Dir(s.Flannel()), func(dir string) error {
+		// The back end for Tencent's cloud is left out, because not every module proxy serves its SDK.
+		const script = `module=github.com/flannel-io/flannel@v$1
+			mkdir "$0"; cd "$0"; go mod download "$module"; cp -r --no-preserve=mode "$(go env GOMODCACHE)/$module" source
+			sed -i '/backend\/tencentvpc"/d' source/main.go
+			CGO_ENABLED=1 go build -C source -tags=netgo,osusergo -ldflags='-s -linkmode=external -extldflags=-static' -o ../flannel .
+			rm -r source`
+		return run(ctx, "bash", "-ec", script, dir, flannelVersion)
 	})
 }
 

@@ -19,6 +19,8 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/mooring-dev/mooring/api/join"
@@ -139,4 +141,36 @@ func pack(folder string, programs ...string) ([]byte, error) {
 	}
 	err := errors.Join(archive.Close(), zip.Close())
 	return out.Bytes(), err
+}
+
+// Join takes the runtime off a host with systemd, and joins it to a Site with the plugin's script. Mooring must be installed.
+func (m *Mirror) Join(ctx context.Context, l *lab.Lab, host *lab.Host, site string, flags ...string) error {
+	script, err := l.Run(ctx, l.Checkout("bin/kubectl-mooring"), slices.Concat([]string{"bootstrap", "--site=" + site}, m.Flags, flags)...)
+	if err = errors.Join(err, host.RemoveRuntime(ctx)); err != nil {
+		return err
+	}
+	join := host.Command(ctx, "bash", "-s")
+	join.Stdin = strings.NewReader(script)
+	if output, err := join.CombinedOutput(); err != nil {
+		return fmt.Errorf("the script on %s: %w\n%s", host.Name, err, output)
+	}
+	return nil
+}
+
+// FlagsForVM is Flags for a machine that sees none of the lab's files, and so gets the images from the mirror.
+// It leaves out those that only the provider's nodes run, whose import would take long.
+func (m *Mirror) FlagsForVM() (flags []string, _ error) {
+	for _, flag := range m.Flags {
+		archive, isImage := strings.CutPrefix(flag, "--image-archive=")
+		if name := filepath.Base(archive); !isImage {
+			flags = append(flags, flag)
+		} else if name != "coredns.tar" && name != "konnectivity.tar" {
+			content, err := os.ReadFile(archive)
+			if err = errors.Join(err, m.Add(name, content)); err != nil {
+				return nil, err
+			}
+			flags = append(flags, "--image-archive="+m.URL+"/"+name)
+		}
+	}
+	return flags, nil
 }

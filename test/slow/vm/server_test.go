@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -55,18 +54,8 @@ func newServer(t *testing.T) *server {
 	s.mirror, err = mirror.Start(l)
 	expect.Must(t, err)
 	expect.Must(t, errors.Join(s.mirror.AddRuntime(set.RuntimeDir()), s.mirror.AddKubelet(s.olderVersion, older)))
-	// The VM sees none of the lab's files, so it gets the images from the mirror. It never runs CoreDNS, whose import would take long.
-	for _, flag := range s.mirror.Flags {
-		archive, isImage := strings.CutPrefix(flag, "--image-archive=")
-		if name := filepath.Base(archive); !isImage {
-			s.flags = append(s.flags, flag)
-		} else if name != "coredns.tar" {
-			content, err := os.ReadFile(archive)
-			expect.Must(t, err)
-			expect.Must(t, s.mirror.Add(name, content))
-			s.flags = append(s.flags, "--image-archive="+s.mirror.URL+"/"+name)
-		}
-	}
+	s.flags, err = s.mirror.FlagsForVM()
+	expect.Must(t, err)
 	return s
 }
 

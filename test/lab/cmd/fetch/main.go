@@ -1,4 +1,4 @@
-// Command fetch fills the cache with the Kubernetes programs, etcd and CoreDNS, for `make tools`.
+// Command fetch fills the cache with the Kubernetes programs, etcd, CoreDNS and konnectivity, for `make tools`.
 // With -slow it adds what only `make test-slow` needs.
 package main
 
@@ -33,6 +33,9 @@ func run(slow bool) error {
 		return err
 	}
 	if err := set.Fetch(ctx, os.Stderr); err != nil {
+		return err
+	}
+	if err := set.FetchKonnectivity(ctx, os.Stderr); err != nil {
 		return err
 	}
 	if err := set.FetchCoreDNS(ctx, os.Stderr); err != nil || !slow {

@@ -34,13 +34,13 @@ data:
       - fromLabel: agentpool
 `
 
-// machines are the two hosts that join the cluster from outside.
+// machines are the two hosts that join the cluster from outside, each from behind a router of its own.
 var machines = []struct {
 	lab.HostOptions
 	site, label string
 }{
-	{lab.HostOptions{Name: "press-1", Subnet: "10.20.0.0/24", Systemd: true}, "factory", "nodeGroup=edge"},
-	{lab.HostOptions{Name: "gpu-1", Subnet: "172.31.0.0/24", Systemd: true, DMI: map[string]string{"sys_vendor": "Amazon EC2", "product_name": "g5.xlarge"}}, "aws", "nodeGroup=gpu"},
+	{lab.HostOptions{Name: "shop-1", Subnet: "192.168.1.10/32", Systemd: true}, "shop", "nodeGroup=edge"},
+	{lab.HostOptions{Name: "gpu-1", Subnet: "192.168.1.20/32", Systemd: true, DMI: map[string]string{"sys_vendor": "Amazon EC2", "product_name": "g5.xlarge"}}, "aws", "nodeGroup=gpu"},
 }
 
 // demo runs the steps of `make demo`. Each result that it prints comes from a real request or command.
@@ -48,11 +48,12 @@ type demo struct {
 	out   io.Writer
 	began time.Time
 
-	lab     *lab.Lab
-	service *lab.EchoService
+	lab *lab.Lab
+	// cloud is a pod on the provider's node, and cloudURL the ClusterIP of its Service.
+	cloud    *lab.Pod
+	cloudURL string
 	// hosts are the provider's node and then the machines.
 	hosts []*lab.Host
-	pod   *lab.Pod
 }
 
 func newDemo(out io.Writer) *demo { return &demo{out: out, began: time.Now()} }
@@ -60,11 +61,11 @@ func newDemo(out io.Writer) *demo { return &demo{out: out, began: time.Now()} }
 func (d *demo) outside() *lab.Host { return d.hosts[1] }
 
 func (d *demo) run(ctx context.Context, options lab.Options) (err error) {
-	d.heading("Starting an AKS-like cluster: its kube-proxy runs only on the provider's nodes")
+	d.heading("Starting an AKS-like cluster: its kube-proxy and its CNI run only on the provider's nodes")
 	if d.lab, err = lab.Start(ctx, options); err != nil {
 		return err
 	}
-	for _, step := range []func(context.Context) error{d.startProvider, d.joinMachines, d.showFault, d.install, d.showRepair, d.showPlugin} {
+	for _, step := range []func(context.Context) error{d.startProvider, d.joinMachines, d.showFault, d.install, d.showRepair, d.showPlugin, d.showApp} {
 		if err := step(ctx); err != nil {
 			report := d.lab.Report(ctx)
 			for _, host := range d.hosts[min(1, len(d.hosts)):] {
@@ -85,20 +86,33 @@ func (d *demo) startProvider(ctx context.Context) error {
 		return err
 	}
 	d.hosts = append(d.hosts, provider.Host)
-	if d.service, err = d.lab.AddEchoService(ctx, "hello"); err != nil {
+	if d.cloud, d.cloudURL, err = d.runApp(ctx, provider.Host, "orders"); err != nil {
 		return err
 	}
-	return errors.Join(d.writeFile("sites.yaml", sites), d.writeFile("roles.yaml", roles), d.service.MoveTo(ctx, provider.Host))
+	return errors.Join(d.writeFile("sites.yaml", sites), d.writeFile("roles.yaml", roles))
+}
+
+// runApp starts a pod with a Service of the same name, and returns the URL of its ClusterIP.
+func (d *demo) runApp(ctx context.Context, on *lab.Host, name string) (*lab.Pod, string, error) {
+	pod, err := on.RunPod(ctx, name)
+	if err != nil {
+		return nil, "", err
+	}
+	clusterIP, err := d.lab.Kubectl(ctx, "expose", "pod", name, "--port=80", fmt.Sprint("--target-port=", lab.EchoPort), "-o", "jsonpath={.spec.clusterIP}")
+	return pod, "http://" + clusterIP, err
 }
 
 func (d *demo) joinMachines(ctx context.Context) error {
-	d.heading("Joining two plain machines from outside, each with a generated script")
+	d.heading("Joining two plain machines from behind NAT, each with a generated script")
 	downloads, err := mirror.Start(d.lab)
 	if err != nil {
 		return err
 	}
 	var joins errgroup.Group
 	for _, machine := range machines {
+		if machine.LAN, err = d.lab.AddLAN(ctx, machine.site); err != nil {
+			return err
+		}
 		host, err := d.lab.AddHost(ctx, machine.HostOptions)
 		if err != nil {
 			return err
@@ -108,18 +122,11 @@ func (d *demo) joinMachines(ctx context.Context) error {
 		fmt.Fprintf(d.out, "$ kubectl %s … | on %s bash -s -- --wait registered\n", strings.Join(args, " "), host.Name)
 		joins.Go(func() error { return d.join(ctx, host, slices.Concat(args, downloads.Flags)) })
 	}
-	if err := joins.Wait(); err != nil {
-		return err
-	}
-	if d.pod, err = d.outside().RunPod(ctx, "client"); err != nil {
-		return err
-	}
-	return d.show(ctx, "get", "nodes")
+	return joins.Wait()
 }
 
 func (d *demo) join(ctx context.Context, host *lab.Host, args []string) error {
-	// The pod network is not Mooring's job, so the lab brings its own.
-	if err := errors.Join(host.RemoveRuntime(ctx), host.InstallCNI()); err != nil {
+	if err := host.RemoveRuntime(ctx); err != nil {
 		return err
 	}
 	var script, log strings.Builder
@@ -146,34 +153,21 @@ func (d *demo) join(ctx context.Context, host *lab.Host, args []string) error {
 	if err := join.Run(); err != nil {
 		return fmt.Errorf("the script on %s: %w\n%s", host.Name, err, &log)
 	}
-	return expect.Wait(ctx, host.Name, host.Ready)
-}
-
-// client is a host or a pod that connects to the Service.
-type client struct {
-	name string
-	lab.Fetcher
-}
-
-func (d *demo) clients() []client {
-	var all []client
-	for _, host := range d.hosts {
-		all = append(all, client{host.Name, host})
-	}
-	return append(all, client{"a pod on " + d.outside().Name, d.pod})
+	return nil
 }
 
 func (d *demo) showFault(ctx context.Context) error {
-	d.heading("The nodes are Ready, but on those from outside no ClusterIP works")
-	if err := d.awaitAnswer(ctx, d.clients()[0]); err != nil {
+	d.heading("The machines are NotReady, and no ClusterIP works on them")
+	if err := d.awaitAnswer(ctx, d.hosts[0].Name, d.hosts[0], d.cloudURL); err != nil {
 		return err
 	}
-	for _, from := range d.clients()[1:] {
-		if d.fetch(ctx, from) == nil {
-			return fmt.Errorf("the Service answered %s before Mooring was installed", from.name)
+	for _, host := range d.hosts[1:] {
+		if _, err := host.Fetch(ctx, d.cloudURL); err == nil || host.Ready(ctx) == nil {
+			return fmt.Errorf("%s worked before Mooring was installed", host.Name)
 		}
+		d.printRequest(host.Name, d.cloudURL, "no answer")
 	}
-	return nil
+	return d.show(ctx, "get", "nodes")
 }
 
 func (d *demo) install(ctx context.Context) error {
@@ -188,8 +182,8 @@ func (d *demo) install(ctx context.Context) error {
 
 func (d *demo) showRepair(ctx context.Context) error {
 	d.heading("The same requests again")
-	for _, from := range d.clients() {
-		if err := d.awaitAnswer(ctx, from); err != nil {
+	for _, host := range d.hosts {
+		if err := d.awaitAnswer(ctx, host.Name, host, d.cloudURL); err != nil {
 			return err
 		}
 	}
@@ -208,41 +202,40 @@ func (d *demo) showRepair(ctx context.Context) error {
 
 func (d *demo) showPlugin(ctx context.Context) error {
 	d.heading("Asking the plugin whether all is well, and why")
-	// status exits with 1 for as long as anything is still settling.
-	err := expect.Wait(ctx, "all to be well", func(ctx context.Context) error {
-		if report, err := d.kubectl(ctx, "mooring", "status").CombinedOutput(); err != nil {
-			return fmt.Errorf("%w\n%s", err, report)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	for _, args := range [][]string{{"mooring", "status"}, {"mooring", "check"}, {"mooring", "explain", d.outside().Name}} {
-		if err := d.show(ctx, args...); err != nil {
+	for _, args := range [][]string{{"mooring", "status"}, {"mooring", "check", "--network", "--site=shop"}, {"mooring", "explain", d.outside().Name}} {
+		if err := d.showOnceWell(ctx, args...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d *demo) awaitAnswer(ctx context.Context, from client) error {
-	return expect.Wait(ctx, "the Service to answer "+from.name, func(ctx context.Context) error {
-		if err := d.service.Check(ctx, from); err != nil {
+func (d *demo) showApp(ctx context.Context) error {
+	d.heading("An app in the shop calls one in the cloud by name, and is called back")
+	till, _, err := d.runApp(ctx, d.outside(), "till")
+	if err != nil {
+		return err
+	}
+	for _, call := range [][2]*lab.Pod{{till, d.cloud}, {d.cloud, till}} {
+		if err := d.awaitAnswer(ctx, "the pod "+call[0].Name, call[0], "http://"+call[1].Name); err != nil {
 			return err
 		}
-		return d.fetch(ctx, from)
+	}
+	return d.showOnceWell(ctx, "logs", till.Name)
+}
+
+func (d *demo) awaitAnswer(ctx context.Context, name string, from lab.Fetcher, url string) error {
+	return expect.Wait(ctx, url+" to answer "+name, func(ctx context.Context) error {
+		answer, err := from.Fetch(ctx, url)
+		if err == nil {
+			d.printRequest(name, url, "answered by "+answer)
+		}
+		return err
 	})
 }
 
-func (d *demo) fetch(ctx context.Context, from client) error {
-	outcome := "no answer"
-	answer, err := from.Fetch(ctx, d.service.URL)
-	if err == nil {
-		outcome = "answered by " + answer
-	}
-	fmt.Fprintf(d.out, "  GET %s from %-17s %s\n", d.service.URL, from.name+":", outcome)
-	return err
+func (d *demo) printRequest(from, url, outcome string) {
+	fmt.Fprintf(d.out, "  GET %-40s %s\n", url+" from "+from+":", outcome)
 }
 
 func (d *demo) heading(text string) {
@@ -258,6 +251,19 @@ func (d *demo) show(ctx context.Context, args ...string) error {
 		return fmt.Errorf("kubectl %s: %w", strings.Join(args, " "), err)
 	}
 	return nil
+}
+
+// showOnceWell is show for a command that fails for as long as anything is still settling.
+func (d *demo) showOnceWell(ctx context.Context, args ...string) error {
+	line := "kubectl " + strings.Join(args, " ")
+	return expect.Wait(ctx, line, func(ctx context.Context) error {
+		output, err := d.kubectl(ctx, args...).CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("%w\n%s", err, output)
+		}
+		_, err = fmt.Fprintf(d.out, "\n$ %s\n%s", line, output)
+		return err
+	})
 }
 
 func (d *demo) kubectl(ctx context.Context, args ...string) *exec.Cmd {

@@ -20,7 +20,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: lab demo|shell")
 		os.Exit(2)
 	}
-	options := lab.Options{Mooring: true}
+	options := lab.Options{Mooring: true, Hostile: true}
 	code, err := lab.Isolated(options, func() int {
 		if err := run(context.Background(), options, os.Args[1] == "shell"); err != nil {
 			fmt.Fprintln(os.Stderr, "error:", err)
@@ -68,7 +68,7 @@ func (d *demo) shell() error {
 	if err := os.WriteFile(rcFile, []byte(rc.String()), 0o600); err != nil {
 		return err
 	}
-	fmt.Printf(welcome, d.outside().Name, d.service.URL)
+	fmt.Printf(welcome, d.outside().Name, d.cloudURL)
 	shell := exec.Command("bash", "--rcfile", rcFile, "-i")
 	shell.Stdin, shell.Stdout, shell.Stderr, shell.Env = os.Stdin, os.Stdout, os.Stderr, d.environment()
 	if err := shell.Start(); err != nil {

@@ -1,12 +1,12 @@
 apiVersion: mooring.dev/v1alpha1
 kind: Site
-metadata: {name: factory}
+metadata: {name: shop}
 spec:
-  nodeCIDRs: [10.20.0.0/16]
+  podNetwork: {enabled: true}
 ---
 apiVersion: mooring.dev/v1alpha1
 kind: Site
 metadata: {name: aws}
 spec:
-  nodeSelector: {matchLabels: {mooring.dev/cloud: aws}}
+  podNetwork: {enabled: true}
   kubeProxy: {mode: nftables}
