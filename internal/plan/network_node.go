@@ -102,7 +102,7 @@ func (p *NodePlan) networkProblem(s *situation, member *podnet.Member) podnet.Pr
 	list, node := s.snapshot.Members, s.node
 	stored := node.network()
 	runs := slices.ContainsFunc(s.pods, func(pod *Pod) bool { return pod.Kind == PodNetwork && pod.Running })
-	isGone := p.lasted(&p.Timers.daemonGone, !runs && !node.Offline, agentGrace, s.now)
+	isGone := p.recheck(p.Timers.daemonDeadline(!runs && !node.Offline, s.now), s.now)
 	reported := podnet.Problem{Reason: stored.Facts.Reason, Message: printable(stored.Facts.Message)}
 	switch {
 	case isGone || !runs && stored.Reason == podnet.DaemonNotRunning:

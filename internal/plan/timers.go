@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/mooring-dev/mooring/api"
@@ -14,12 +15,13 @@ type Timers struct {
 	started        bool
 	foreignRunning bool
 	// unserved is the last reported value of NodeSummary.Unserved.
-	unserved    bool
+	unserved bool
+	// daemonGone is when the pod network's daemon stopped, in Unix seconds, or 0. That size costs a node no memory.
+	daemonGone  uint32
 	foreignGone time.Time
 	handingOver time.Time
 	leaving     time.Time
 	agentGone   time.Time
-	daemonGone  time.Time
 	// proxy is the state of the managed proxy, and proxySince is when that last changed.
 	proxy      proxyState
 	proxySince time.Time
@@ -37,6 +39,16 @@ func (t *Timers) nextReport() time.Time {
 
 func (t *Timers) countReport(now time.Time) {
 	t.reportsPaidAt = max(t.reportsPaidAt, now.UnixNano()) + int64(reportInterval)
+}
+
+// daemonDeadline returns when a daemon that is missing counts as gone, or zero if it is not missing.
+func (t *Timers) daemonDeadline(missing bool, now time.Time) time.Time {
+	if !missing {
+		t.daemonGone = 0
+		return time.Time{}
+	}
+	t.daemonGone = cmp.Or(t.daemonGone, uint32(now.Unix()))
+	return time.Unix(int64(t.daemonGone), 0).Add(agentGrace)
 }
 
 // since starts a timer when its condition begins to hold, and clears it when that ends.
