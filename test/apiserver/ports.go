@@ -10,9 +10,9 @@ import (
 )
 
 // freePorts finds unused loopback ports. They lie below the ephemeral range, so that no outgoing connection
-// takes one while its server restarts.
+// takes one while its server restarts. They also leave out 20244 and those from 29000, which tests of the agent listen on.
 func freePorts(count int) ([]string, error) {
-	const first, span, tries = 20000, 10000, 100
+	const first, span, tries = 21000, 8000, 100
 	var ports []string
 	var err error
 	for range tries {
