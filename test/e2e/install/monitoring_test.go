@@ -52,7 +52,9 @@ monitoring: {podMonitors: true, alerts: true, dashboard: true, interval: 1s}
 	if len(queries) == 0 {
 		t.Fatal("the dashboard has no queries")
 	}
-	for _, query := range queries {
+	// The pod network's panels have data only once a Site has opted in, which follows below.
+	isAboutNetwork := func(query string) bool { return strings.Contains(query, "mooring_nodes_pod_network") }
+	for _, query := range slices.DeleteFunc(slices.Clone(queries), isAboutNetwork) {
 		p.await(query)
 	}
 
@@ -68,10 +70,16 @@ monitoring: {podMonitors: true, alerts: true, dashboard: true, interval: 1s}
 	t.Log("every query names only metrics and labels that exist")
 	// Two metrics have series only while a Service is at fault, and a node is unchecked.
 	c.kubectl("patch", namespace, "configmap/"+api.ConfigName, "--type=merge",
-		`--patch={"metadata":{"annotations":null},"data":{"config.yaml":"checks: {services: [{namespace: default, name: missing}]}"}}`)
+		`--patch={"metadata":{"annotations":null},"data":{"config.yaml":"checks: {services: [{namespace: default, name: missing}]}\npodNetwork: {providerCIDRs: [10.244.0.0/16]}"}}`)
 	p.await("mooring_service_fault_nodes")
 	expect.Must(t, c.Apply(t.Context(), "{apiVersion: v1, kind: Node, metadata: {name: silent, labels: {where: factroy}}}"))
 	defer c.kubectl("delete", "node/silent")
+	c.kubectl("patch", "site/factory", "--type=merge", `--patch={"spec":{"podNetwork":{"enabled":true}}}`)
+	for _, query := range queries {
+		if isAboutNetwork(query) {
+			p.await(query)
+		}
+	}
 	rules, err := p.rules(t.Context())
 	expect.Must(t, err)
 	for _, rule := range rules {
