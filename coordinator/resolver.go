@@ -20,11 +20,11 @@ import (
 	"github.com/mooring-dev/mooring/internal/wake"
 )
 
-// Each new Snapshot plans every node. So that a burst of changes shares one, the next
-// waits for resolvePause, or for restFactor times as long as the last took.
+// A new Snapshot resolves every Site, and may plan every node. So that a burst of changes shares one, the next
+// waits for resolvePause, or for restFactor times as long as the last took. Snapshots thus take at most a tenth of a core.
 const (
 	resolvePause = 50 * time.Millisecond
-	restFactor   = 3
+	restFactor   = 9
 )
 
 // resolver keeps the tracker supplied with Nodes, Pods and a current Snapshot, on a standby too.
@@ -112,8 +112,8 @@ func (r *resolver) run(ctx context.Context) {
 			return
 		case <-r.changed:
 		}
+		start := time.Now()
 		if snapshot := r.resolve(); snapshot != nil && r.pods.follow(ctx, cluster.PodSets(snapshot)) {
-			start := time.Now()
 			r.adopt(snapshot)
 			announce()
 			wake.Sleep(ctx, max(resolvePause, restFactor*time.Since(start)))

@@ -143,15 +143,15 @@ func proxyChanges(node *Node, place placement) []change {
 }
 
 // labelChanges returns the differences in order of key, but for those that proxyChanges covers.
-func labelChanges(stored, want labels.Set, covered []change) (removals, additions []change) {
+func labelChanges(stored Labels, want labels.Set, covered []change) (removals, additions []change) {
 	isCovered := func(key string) bool { return hasChange(covered, field(labelPrefix+key)) }
-	for key := range stored {
-		if !want.Has(key) && !isCovered(key) {
-			removals = append(removals, change{field: field(labelPrefix + key)})
+	for _, old := range stored {
+		if !want.Has(old.key) && !isCovered(old.key) {
+			removals = append(removals, change{field: field(labelPrefix + old.key)})
 		}
 	}
 	for key, value := range want {
-		if old, present := stored[key]; (!present || old != value) && !isCovered(key) {
+		if old, present := stored.Lookup(key); (!present || old != value) && !isCovered(key) {
 			additions = append(additions, change{field: field(labelPrefix + key), value: new(value)})
 		}
 	}

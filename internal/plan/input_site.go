@@ -34,15 +34,20 @@ func SiteFrom(u *unstructured.Unstructured) *Site {
 }
 
 // SameIntent reports whether two versions of a Site ask for the same thing. It ignores
-// most of the status, which changes often and must not cause every Node to be planned again.
-func (s *Site) SameIntent(other *Site) bool {
-	return s.UID == other.UID && s.Generation == other.Generation &&
-		s.DeletionTimestamp.Equal(other.DeletionTimestamp) &&
+// most of the status, which changes often and must not make a new Snapshot.
+func (s *Site) SameIntent(other *Site) bool { return sameIntent(&s.Site, &other.Site) }
+
+func sameSpec(s, other *v1alpha1.Site) bool {
+	return s.UID == other.UID && s.Generation == other.Generation && s.DeletionTimestamp.Equal(other.DeletionTimestamp)
+}
+
+func sameIntent(s, other *v1alpha1.Site) bool {
+	return sameSpec(s, other) &&
 		isPaused(s.Annotations) == isPaused(other.Annotations) &&
 		s.Annotations[api.AnnotationApprove] == other.Annotations[api.AnnotationApprove] &&
 		s.Annotations[api.AnnotationRetry] == other.Annotations[api.AnnotationRetry] &&
 		stateOf(s.Status.Rollout.Move) == stateOf(other.Status.Rollout.Move) &&
-		s.addressRecord() == other.addressRecord()
+		addressRecordOf(s) == addressRecordOf(other)
 }
 
 // addressRecord is the part of the status that decides the addresses in mooring-state.
@@ -51,7 +56,7 @@ type addressRecord struct {
 	failed                  bool
 }
 
-func (s *Site) addressRecord() addressRecord {
+func addressRecordOf(s *v1alpha1.Site) addressRecord {
 	record := addressRecord{inUse: s.Status.APIServer, failed: s.Status.Rollout.Failed != nil}
 	if good := s.Status.Rollout.LastGood; good != nil {
 		record.lastGoodRevision = good.Revision

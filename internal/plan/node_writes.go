@@ -46,7 +46,7 @@ func (p *NodePlan) IsRetry(w Write) bool { return p.requests[w].isRetry }
 func (p *NodePlan) planWrites(in NodeInput, b *setbacks, d *draft, taints taintPlan, wanted, place placement) {
 	node := in.Node
 	proxy := proxyChanges(node, wanted)
-	removals, additions := labelChanges(node.Labels.Set(), d.labels, proxy)
+	removals, additions := labelChanges(node.Labels, d.labels, proxy)
 	d = d.withStored(b.rejectedLabels())
 
 	changes := p.placementChanges(node, proxy, place)

@@ -99,7 +99,7 @@ type problem struct {
 	message string
 }
 
-// Resolve works out all that does not depend on any one Node.
+// Resolve works out all that does not depend on any one Node. The Snapshot shares the Cluster's objects, so they must not change afterwards.
 func Resolve(c Cluster) *Snapshot {
 	snap := &Snapshot{
 		Cluster:      c,
@@ -241,7 +241,7 @@ func (snap *Snapshot) Holds(name string, current *Site) bool {
 	if s == nil || current == nil {
 		return s == nil && current == nil
 	}
-	return current.SameIntent(&Site{Site: *s.Site})
+	return sameIntent(&current.Site, s.Site)
 }
 
 // DaemonSet returns Mooring's DaemonSet for a Site, or nil.

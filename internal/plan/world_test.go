@@ -23,6 +23,7 @@ import (
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/config"
 	"github.com/mooring-dev/mooring/api/facts"
+	"github.com/mooring-dev/mooring/api/podnet"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/api/v1alpha1"
 	"github.com/mooring-dev/mooring/internal/plan"
@@ -255,18 +256,36 @@ func (w *world) inform() {
 		}
 	}
 	for _, site := range w.Sites {
-		cluster += fmt.Sprint(site.UID, site.Generation, site.DeletionTimestamp, site.Annotations, site.Status.Rollout.Failed == nil)
+		cluster += fmt.Sprint(site.UID, site.Generation, site.DeletionTimestamp, site.Annotations, site.Status.Rollout.Failed == nil, site.Status.APIServer)
+		if good := site.Status.Rollout.LastGood; good != nil {
+			cluster += good.Revision
+		}
 		if move := site.Status.Rollout.Move; move != nil {
 			cluster += fmt.Sprint(move.From, move.Step.Node, move.Failed == nil)
 		}
 	}
 	if first := w.seenCluster == ""; cluster != w.seenCluster {
 		w.seenCluster = cluster
-		w.tracker.SetSnapshot(plan.Resolve(w.Cluster))
+		snapshot := w.resolveCopy()
+		w.checkDiff(w.tracker.Snapshot(), snapshot)
+		w.tracker.SetSnapshot(snapshot)
 		if first {
 			w.tracker.Start(w)
 		}
 	}
+}
+
+// resolveCopy returns a Snapshot that later edits in place do not reach, as is true of the informers' objects.
+func (w *world) resolveCopy() *plan.Snapshot {
+	cluster := w.Cluster
+	cluster.Sites, cluster.Cilium, cluster.WriteErrors = nil, slices.Clone(w.Cilium), maps.Clone(w.WriteErrors)
+	for _, site := range w.Sites {
+		cluster.Sites = append(cluster.Sites, &plan.Site{Site: *site.DeepCopy(), Unreadable: site.Unreadable})
+	}
+	if w.Members != nil {
+		cluster.Members, _ = podnet.ParseList(w.Members.Encode())
+	}
+	return plan.Resolve(cluster)
 }
 
 // takeDue removes and returns the names whose time has come.

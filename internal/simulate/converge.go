@@ -1,6 +1,7 @@
 package simulate
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -108,10 +109,11 @@ func (m *model) applySites(last round) (changed bool) {
 	for name, p := range last.sites {
 		if p.Status != nil {
 			// The next round acts on what this one has recorded, and ends any trial.
-			status := &m.sites[name].Status
+			site := *m.sites[name] // a copy, because the last Snapshot holds the original
+			status := &site.Status
 			changed = changed || !equality.Semantic.DeepEqual(status.Removals, p.Status.Removals) ||
 				!equality.Semantic.DeepEqual(status.Rollout.Move, p.Status.Rollout.Move) || !last.skippedTrials && awaitsTrial(p.Status)
-			*status = *p.Status
+			site.Status, m.sites[name] = *p.Status, &site
 		}
 		for _, pod := range p.DeletePullChecks {
 			m.tracker.SetPod(pod, nil)
@@ -131,6 +133,7 @@ func (m *model) applySites(last round) (changed bool) {
 			daemonSets = append(daemonSets, last.daemonSets[name])
 		}
 	}
+	m.cluster.Sites = slices.Collect(maps.Values(m.sites))
 	m.cluster.DaemonSets = slices.DeleteFunc(daemonSets, func(ds *plan.DaemonSet) bool { return gone[ds] })
 	return changed
 }

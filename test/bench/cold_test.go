@@ -1,11 +1,17 @@
 package bench
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"runtime"
 	"testing"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/test/expect"
 )
 
 var rounds = flag.Int("rounds", 5, "how many clusters BenchmarkColdStart takes the mean of")
@@ -40,13 +46,34 @@ func reportTimes(b *testing.B, floor, mooring time.Duration) {
 func (f *fleet) coldStart() (cold time.Duration, leader *coordinator) {
 	cold = f.timed("cold", func() {
 		leader = f.startCoordinator()
-		leader.await(labelsWritten, f.nodes)
+		f.awaitLabelled()
 	})
 	f.b.ReportMetric(cpuTime(f.b, leader.process.Pid).Seconds(), "coordinator-cpu-s")
+	leader.await(labelsWritten, f.nodes)
 	f.b.ReportMetric(leader.labelWrites()/float64(f.nodes), "writes/node")
 	f.b.ReportMetric(leader.peakMiB(), "peak-MiB")
 	f.requireLabelled()
 	return cold, leader
+}
+
+// awaitLabelled returns once no Node lacks the managed label. It asks the API server for one such Node, and then waits for that
+// one, which costs next to nothing. A scrape of the coordinator would go through all the nodes, and be timed with it.
+func (f *fleet) awaitLabelled() {
+	nodes, unlabelled := f.Client.CoreV1().Nodes(), "!"+api.LabelKubeProxy
+	for {
+		lacking, err := nodes.List(f.b.Context(), metav1.ListOptions{LabelSelector: unlabelled, Limit: 1})
+		if expect.Must(f.b, err); len(lacking.Items) == 0 {
+			return
+		}
+		ctx, cancel := context.WithTimeout(f.b.Context(), 20*time.Minute)
+		one := metav1.SingleObject(metav1.ObjectMeta{Name: lacking.Items[0].Name, ResourceVersion: lacking.ResourceVersion})
+		one.LabelSelector = unlabelled
+		changes, err := nodes.Watch(ctx, one)
+		expect.Must(f.b, err)
+		<-changes.ResultChan()
+		expect.Must(f.b, ctx.Err())
+		cancel()
+	}
 }
 
 // timed also reports the CPU time of the API server and etcd, and how much of the time a hypervisor kept the cores for others.

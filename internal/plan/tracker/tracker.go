@@ -60,15 +60,17 @@ func (t *Tracker) Start(listener Listener) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.listener = listener
-	t.planAll()
+	t.planAffected(plan.SnapshotDiff{}) // no node has a summary yet, so all are affected
 }
 
-// SetSnapshot plans every node again. It drops all permissions, because they were decided for the old Snapshot.
+// SetSnapshot plans the nodes that the change can affect, and reports every Site as changed.
+// It drops all permissions, because they were decided for the old Snapshot.
 func (t *Tracker) SetSnapshot(snapshot *plan.Snapshot) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	diff := snapshot.Diff(t.snapshot)
 	t.snapshot = snapshot
-	t.planAll()
+	t.planAffected(diff)
 }
 
 // Snapshot returns the Snapshot that every node is planned against, or nil before the first.
@@ -80,13 +82,15 @@ func (t *Tracker) Snapshot() *plan.Snapshot {
 
 func (t *Tracker) planning() bool { return t.listener != nil && t.snapshot != nil }
 
-func (t *Tracker) planAll() {
+func (t *Tracker) planAffected(diff plan.SnapshotDiff) {
 	if !t.planning() {
 		return
 	}
-	for _, e := range t.nodes {
-		e.permission = 0
-		t.update(e)
+	for name, e := range t.nodes {
+		if e.permission != 0 || diff.Affects(e.summary, t.pods[name]) {
+			e.permission = 0
+			t.update(e)
+		}
 	}
 	for _, name := range t.siteNames() {
 		t.listener.SiteChanged(name)
