@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"debug/elf"
 	"fmt"
+	"maps"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -42,33 +44,51 @@ func baseTree(debs []deb) (tree, error) {
 			}
 		}
 	}
-	return t, checkLibraries(t)
+	return t, trimLibraries(t)
 }
 
-// checkLibraries returns an error if a program needs a shared library that the tree lacks. If Debian
-// links iptables against a new library, the build then fails, instead of the agent on a node.
-func checkLibraries(t tree) error {
-	present := map[string]bool{}
+// sharedLibrary matches the libraries that the dynamic loader finds by name. iptables loads its extensions itself, from a folder below.
+var sharedLibrary = regexp.MustCompile(`^usr/lib/[^/]+-linux-gnu/lib[^/]+$`)
+
+// trimLibraries removes the shared libraries that no program or extension needs, and returns an error if one that is needed is
+// missing. If Debian links iptables against a new library, the build then fails, instead of the agent on a node.
+func trimLibraries(t tree) error {
+	byName, needed := map[string]string{}, map[string]bool{}
 	for name := range t {
-		present[path.Base(name)] = true
+		byName[path.Base(name)] = name
 	}
-	for _, name := range t.paths() {
-		if !bytes.HasPrefix(t[name].data, []byte(elf.ELFMAG)) {
+	for queue := slices.DeleteFunc(t.paths(), sharedLibrary.MatchString); len(queue) > 0; queue = queue[1:] {
+		name := queue[0]
+		if needed[name] {
 			continue
 		}
-		object, err := elf.NewFile(bytes.NewReader(t[name].data))
-		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+		needed[name] = true
+		if link := t[name].link; link != "" && sharedLibrary.MatchString(name) {
+			queue = append(queue, byName[path.Base(link)])
 		}
-		libraries, err := object.ImportedLibraries()
+		libraries, err := importedLibraries(t[name].data)
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		for _, library := range libraries {
-			if !present[library] {
+			if byName[library] == "" {
 				return fmt.Errorf("%s needs %s: add its package to debianPackages", name, library)
 			}
+			queue = append(queue, byName[library])
 		}
 	}
+	maps.DeleteFunc(t, func(name string, _ file) bool { return !needed[name] })
 	return nil
+}
+
+// importedLibraries returns none for a file that is not ELF.
+func importedLibraries(data []byte) ([]string, error) {
+	if !bytes.HasPrefix(data, []byte(elf.ELFMAG)) {
+		return nil, nil
+	}
+	object, err := elf.NewFile(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	return object.ImportedLibraries()
 }

@@ -217,6 +217,19 @@ func TestMissingLibraryFailsTheBuild(t *testing.T) {
 	contains(t, fmt.Sprint(err), "needs libmnl.so.0")
 }
 
+func TestOnlyNeededLibrariesAreKept(t *testing.T) {
+	debs, err := (&builder{cache: cacheDir(t)}).debs(runtime.GOARCH)
+	check(t, err)
+	base, err := baseTree(debs)
+	check(t, err)
+	// Only an extension needs libm, and libmnl's file is behind a link.
+	for library, want := range map[string]bool{"libc.so.6": true, "libm.so.6": true, "libmnl.so.0.": true, "libxt_conntrack.so": true, "libresolv.so": false} {
+		if got := slices.ContainsFunc(base.paths(), func(name string) bool { return strings.HasPrefix(path.Base(name), library) }); got != want {
+			t.Errorf("%s is in the image: %t, want %t", library, got, want)
+		}
+	}
+}
+
 func TestZip(t *testing.T) {
 	data, err := tree{"a.exe": {data: []byte("program"), executable: true}}.zip()
 	check(t, err)
