@@ -150,3 +150,13 @@ func TestALeaderThatNeverCatchesUpIsRestarted(t *testing.T) {
 		}
 	}
 }
+
+func TestAFrozenProcessDoesNotPutOffTheNextSnapshot(t *testing.T) {
+	for took, want := range map[time.Duration]time.Duration{
+		time.Millisecond: 50 * time.Millisecond, 100 * time.Millisecond: 900 * time.Millisecond, time.Minute: 3 * time.Second,
+	} {
+		if got := pauseAfter(took); got != want {
+			t.Errorf("a Snapshot that took %v is followed by a pause of %v, want %v", took, got, want)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/version"
@@ -59,4 +60,24 @@ func (p *poller) poll(ctx context.Context) (polled, error) {
 	}
 	p.last.ciliumNodeConfigs = configs
 	return p.last, nil
+}
+
+func (r *resolver) keepPolling(ctx context.Context) {
+	p := &poller{clients: r.c.clients, sources: r.Sources}
+	for wait := time.Duration(0); r.pollNow.Wait(ctx, wait); {
+		if !r.Cilium.Synced() {
+			wait = resolvePause
+			continue
+		}
+		result, err := p.poll(ctx)
+		if wait = pollPeriod; err != nil {
+			wait = time.Second
+		}
+		r.mu.Lock()
+		if r.pollErr = err; err == nil && !reflect.DeepEqual(r.polled, &result) {
+			r.polled = &result
+			r.changed.Raise()
+		}
+		r.mu.Unlock()
+	}
 }

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/mooring-dev/mooring/api"
-	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/internal/cluster"
 	"github.com/mooring-dev/mooring/internal/informer"
 	"github.com/mooring-dev/mooring/internal/logging"
@@ -20,12 +19,16 @@ import (
 	"github.com/mooring-dev/mooring/internal/wake"
 )
 
-// A new Snapshot resolves every Site, and may plan every node. So that a burst of changes shares one, the next
-// waits for resolvePause, or for restFactor times as long as the last took. Snapshots thus take at most a tenth of a core.
 const (
-	resolvePause = 50 * time.Millisecond
-	restFactor   = 9
+	resolvePause    = 50 * time.Millisecond
+	maxResolvePause = 3 * time.Second
 )
+
+// pauseAfter returns how long to wait after a Snapshot, so that a burst of changes shares the next. A Snapshot resolves every Site
+// and may plan every node, and the pause keeps that to a tenth of a core. It has a limit, because the process may have been frozen meanwhile.
+func pauseAfter(took time.Duration) time.Duration {
+	return min(max(9*took, resolvePause), maxResolvePause)
+}
 
 // resolver keeps the tracker supplied with Nodes, Pods and a current Snapshot, on a standby too.
 type resolver struct {
@@ -116,7 +119,7 @@ func (r *resolver) run(ctx context.Context) {
 		if snapshot := r.resolve(); snapshot != nil && r.pods.follow(ctx, cluster.PodSets(snapshot)) {
 			r.adopt(snapshot)
 			announce()
-			wake.Sleep(ctx, max(resolvePause, restFactor*time.Since(start)))
+			wake.Sleep(ctx, pauseAfter(time.Since(start)))
 		}
 	}
 }
@@ -172,46 +175,6 @@ func (r *resolver) adopt(snapshot *plan.Snapshot) {
 		l.state.Add(api.StateName)
 		l.queueTrust()
 		l.networkChanged()
-	}
-}
-
-func (r *resolver) keepPolling(ctx context.Context) {
-	p := &poller{clients: r.c.clients, sources: r.Sources}
-	for wait := time.Duration(0); r.pollNow.Wait(ctx, wait); {
-		if !r.Cilium.Synced() {
-			wait = resolvePause
-			continue
-		}
-		result, err := p.poll(ctx)
-		if wait = pollPeriod; err != nil {
-			wait = time.Second
-		}
-		r.mu.Lock()
-		if r.pollErr = err; err == nil && !reflect.DeepEqual(r.polled, &result) {
-			r.polled = &result
-			r.changed.Raise()
-		}
-		r.mu.Unlock()
-	}
-}
-
-func (r *resolver) keepProbing(ctx context.Context) {
-	p := &prober{probe: func(ctx context.Context, server state.APIServer) error { return r.c.conn.Probe(ctx, server, r.c.Dial) }}
-	var last *plan.Addresses
-	for wait := time.Duration(0); r.probeNow.Wait(ctx, wait); {
-		if wait = resolvePause; !r.synced() {
-			continue
-		}
-		input := r.input()
-		input.Addresses.Own, input.Addresses.PassedOver = r.c.conn.ConfiguredAddress(), input.Published.PassedOver
-		input.Addresses.PassedOver = p.passOver(ctx, input, time.Now())
-		if wait = pollPeriod; !reflect.DeepEqual(last, &input.Addresses) {
-			last = new(input.Addresses)
-			r.mu.Lock()
-			r.addresses = last
-			r.mu.Unlock()
-			r.changed.Raise()
-		}
 	}
 }
 

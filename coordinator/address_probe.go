@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -83,4 +84,24 @@ func classify(err error) plan.Probe {
 		return plan.ProbeWrongCertificate
 	}
 	return plan.ProbeNoAnswer
+}
+
+func (r *resolver) keepProbing(ctx context.Context) {
+	p := &prober{probe: func(ctx context.Context, server state.APIServer) error { return r.c.conn.Probe(ctx, server, r.c.Dial) }}
+	var last *plan.Addresses
+	for wait := time.Duration(0); r.probeNow.Wait(ctx, wait); {
+		if wait = resolvePause; !r.synced() {
+			continue
+		}
+		input := r.input()
+		input.Addresses.Own, input.Addresses.PassedOver = r.c.conn.ConfiguredAddress(), input.Published.PassedOver
+		input.Addresses.PassedOver = p.passOver(ctx, input, time.Now())
+		if wait = pollPeriod; !reflect.DeepEqual(last, &input.Addresses) {
+			last = new(input.Addresses)
+			r.mu.Lock()
+			r.addresses = last
+			r.mu.Unlock()
+			r.changed.Raise()
+		}
+	}
 }
