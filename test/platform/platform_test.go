@@ -189,7 +189,11 @@ func (c *cluster) checkPods(want outcome) {
 		}
 	}
 	if len(proxies) != 1 || nodeOf(proxies[0]) != machine {
-		c.t.Fatalf("want one proxy, on the machine; got %v", proxies)
+		var found []string
+		for _, pod := range proxies {
+			found = append(found, fmt.Sprintf("%s/%s on %s, from %s", pod.Namespace, pod.Name, nodeOf(pod), pod.Spec.Containers[0].Image))
+		}
+		c.t.Fatalf("want one proxy, on the machine; got %q", found)
 	}
 	var image string
 	if proxies[0].Namespace == api.DefaultNamespace {
