@@ -42,6 +42,7 @@ type checkDelegate struct {
 	probes   *lend.Borrower
 	// stopProbes is set while the agent listens for the probe.
 	stopProbes context.CancelFunc
+	links      podLinks
 	// lastState stays in use if the ConfigMap mooring-state is deleted or cannot be parsed.
 	lastState state.State
 }
@@ -93,6 +94,7 @@ func (d *checkDelegate) Plan() (reach.Plan, bool) {
 		KubeSystem: d.kubeSystem.List(), Lookup: d.lookUp,
 	}
 	selection.Probe, selection.ProbeErr = d.probes.Peer()
+	selection.Unfiltered = d.links.unfiltered(selection.Probe)
 	plan.ClusterCA, selection.ClusterCAErr = d.conn.ClusterCA()
 	d.lookedUp, d.complete = nil, true
 	plan.Targets = selection.Targets()

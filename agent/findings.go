@@ -75,11 +75,11 @@ func shrink(doc *facts.Facts) {
 			doc.Warnings = doc.Warnings[:len(doc.Warnings)-1]
 			continue
 		}
-		// Keep the first check, the API server's, because the startup gate waits for it. Of the others, drop the
-		// passing ones first.
+		// Keep the first check, the API server's, because the startup gate waits for it, and any that keeps the
+		// neighbour running. Of the others, drop the passing ones first.
 		drop := len(doc.Checks) - 1
 		for i, check := range slices.Backward(doc.Checks) {
-			if i > 0 && check.Cause == api.CauseReachable {
+			if i > 0 && check.Cause == api.CauseReachable && !check.NeedsNeighbour() {
 				drop = i
 				break
 			}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,14 +17,15 @@ func TestTheDocumentAlwaysFits(t *testing.T) {
 		found.labels.Warnings = append(found.labels.Warnings, strings.Repeat("<", 1000)) // six bytes each in JSON
 		found.checks = append(found.checks, facts.Check{Service: fmt.Sprint(i, strings.Repeat("s", 120)), Cause: api.CauseReachable})
 	}
+	found.checks[198].Service, found.checks[198].From = "a/"+api.NeighbourName, facts.FromPod
 	found.checks[199].Cause = api.CauseNoEndpoints
 
 	doc, err := facts.Parse(found.document().Encode())
 	if err != nil {
 		t.Fatal(err)
 	}
-	if doc.Labels == nil || doc.Checks[0] != found.checks[0] || doc.Checks[len(doc.Checks)-1].Cause != api.CauseNoEndpoints {
-		t.Errorf("lost the labels, the first check or the failing one; the checks are %v", doc.Checks)
+	if doc.Labels == nil || doc.Checks[0] != found.checks[0] || !slices.Equal(doc.Checks[len(doc.Checks)-2:], found.checks[198:]) {
+		t.Errorf("lost the labels, the first check, the neighbour's or the failing one; the checks are %v", doc.Checks)
 	}
 }
 

@@ -59,9 +59,11 @@ func TestChecksFromAPod(t *testing.T) {
 		for _, p := range []*hosttest.Attached{pod, neighbour, far} {
 			p.ServeEcho()
 		}
+		hosttest.Shell(t, `sysctl -qw net.bridge.bridge-nf-call-iptables=1 net.bridge.bridge-nf-call-ip6tables=1
+			ip link add cni0 up type bridge; ip address flush attached1; ip address add 10.244.1.1/24 dev cni0
+			ip link set attached1 master cni0; bridge link set dev attached1 hairpin on`)
 		hosttest.Shell(t, "ip route add default via "+far.IPv4.String())
 		f.setEndpoint(api.ProbeName, "echo", hosttest.NodeName, pod)
-		f.setEndpoint(api.NeighbourName, "echo", hosttest.NodeName, neighbour)
 		f.setEndpoint(api.EchoName, "echo", "other", far)
 		hosttest.KubeProxy{Dataplane: kernel.NFTables}.Start(t, f.Server)
 		publish := func(skip state.SkippedChecks) {
@@ -77,6 +79,12 @@ func TestChecksFromAPod(t *testing.T) {
 		}
 		stopProbe := startProbe()
 		const echo, beside, hairpin = api.EchoName + "=Reachable", api.NeighbourName + "=Reachable", api.ProbeName + "=Reachable"
+		f.awaitFromPod("kubernetes", facts.Resolver, echo, hairpin)
+
+		t.Log("A bridge that skips netfilter is not taken to work until a second pod has answered.")
+		hosttest.Shell(t, "sysctl -qw net.bridge.bridge-nf-call-iptables=0")
+		f.awaitFromPod("kubernetes", facts.Resolver, echo, api.NeighbourName+"=NotChecked", hairpin)
+		f.setEndpoint(api.NeighbourName, "echo", hosttest.NodeName, neighbour)
 		f.awaitFromPod("kubernetes", facts.Resolver, echo, beside, hairpin)
 
 		t.Log("A restart of the probe and of the agent writes nothing, and neither does an endpoint that is slow to start.")
@@ -100,11 +108,15 @@ func TestChecksFromAPod(t *testing.T) {
 		publish(state.SkippedChecks{DNS: true, OtherNode: true})
 		f.awaitFromPod("kubernetes", beside, hairpin)
 
+		t.Log("The second pod is no longer needed once the bridge is mended.")
+		hosttest.Shell(t, "sysctl -qw net.bridge.bridge-nf-call-iptables=1")
+		f.awaitFromPod("kubernetes", hairpin)
+
 		t.Log("A probe that stays away is named.")
 		stopProbe()
 		f.awaitFromPod("kubernetes=ProbeNotRunning")
 		startProbe()
-		f.awaitFromPod("kubernetes", beside, hairpin)
+		f.awaitFromPod("kubernetes", hairpin)
 
 		f.patchNode(fmt.Sprintf(`{"metadata": {"labels": {%q: null}}}`, api.LabelSite))
 		f.awaitFromPod()

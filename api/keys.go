@@ -18,6 +18,9 @@ const (
 	// LabelReadOnlyEtc is "true" on a node whose runtime could not create HostConfigDir. It moves the node to ReadOnlyEtcAgentName.
 	LabelReadOnlyEtc = "mooring.dev/read-only-etc"
 
+	// LabelProbeNeighbour is "true" on a node whose agent checks NeighbourName, and selects it for that DaemonSet.
+	LabelProbeNeighbour = "mooring.dev/probe-neighbour"
+
 	// LabelNetwork holds the podnet.Side of a member of the pod network, and selects it for the daemons' DaemonSet.
 	LabelNetwork = "mooring.dev/network"
 

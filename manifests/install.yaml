@@ -1945,10 +1945,8 @@ template:
           - matchExpressions:
             - key: mooring.dev/site
               operator: Exists
-            - key: mooring.dev/network
-              operator: NotIn
-              values:
-              - outside
+            - key: mooring.dev/probe-neighbour
+              operator: Exists
             - key: eks.amazonaws.com/compute-type
               operator: NotIn
               values:

@@ -7,6 +7,7 @@ package facts
 
 import (
 	"net/netip"
+	"path"
 	"slices"
 
 	"github.com/mooring-dev/mooring/api"
@@ -191,6 +192,11 @@ type Check struct {
 	Cause   api.Cause `json:"cause"`
 	// Detail is the evidence for the Cause. It holds no counter or time, so it stays the same while the fault does.
 	Detail string `json:"detail,omitempty"`
+}
+
+// NeedsNeighbour reports whether the check leads to a second probe pod, which the node gets only while it has such a check.
+func (c Check) NeedsNeighbour() bool {
+	return c.From == FromPod && path.Base(c.Service) == api.NeighbourName
 }
 
 // Source names the part of the facts that a Warning is about.

@@ -1,6 +1,7 @@
 package plan_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -171,4 +172,28 @@ func TestAProxyThatLosesItsRulesIsRestartedOnce(t *testing.T) {
 		t.Errorf("the proxy was started %d times", f.machines["n1"].starts)
 	}
 	f.expectRestarted("n1")
+}
+
+func TestANodeGetsASecondProbeOnlyWhileItChecksOne(t *testing.T) {
+	w := newWorld(t)
+	n, well := w.node("n", nil), checked(facts.Live, api.CauseReachable)
+	asking := well
+	asking.Checks = append(slices.Clone(well.Checks), facts.Check{Service: namespace + "/" + api.NeighbourName, From: facts.FromPod, Cause: api.CauseNotChecked})
+	for _, step := range []struct {
+		name   string
+		change func()
+		want   bool
+	}{
+		{"at first", func() { report(n, well) }, false},
+		{"when it asks", func() { report(n, asking) }, true},
+		{"with unreadable facts", func() { n.Annotations[api.AnnotationFacts] = "{" }, true},
+		{"when it no longer asks", func() { report(n, well) }, false},
+	} {
+		step.change()
+		w.settle()
+		removed := plan.Resolve(w.Cluster).Marks(plan.NodeFrom(n)).Labels
+		if got := n.Labels[api.LabelProbeNeighbour] == "true"; got != step.want || slices.Contains(removed, api.LabelProbeNeighbour) != step.want {
+			t.Errorf("%s: the labels are %v, and an uninstall removes %v", step.name, n.Labels, removed)
+		}
+	}
 }

@@ -44,7 +44,9 @@ func (snap *Snapshot) ImageFor(in *v1alpha1.Site) ImageChoice {
 	return result
 }
 
-var ownLabels = []string{api.LabelSite, api.LabelCloud, api.LabelKubeProxy, api.LabelOutside, api.LabelOffline, api.LabelReadOnlyEtc, api.LabelNetwork}
+var ownLabels = []string{
+	api.LabelSite, api.LabelCloud, api.LabelKubeProxy, api.LabelOutside, api.LabelOffline, api.LabelReadOnlyEtc, api.LabelProbeNeighbour, api.LabelNetwork,
+}
 
 // Marks returns what an uninstall removes from a node. Like PlanNode, it ignores
 // entries of the ownership record that a kubelet could have forged.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mooring-dev/mooring/api"
+	"github.com/mooring-dev/mooring/api/facts"
 )
 
 // NodeInput holds the inputs of one node's plan that are not in the Snapshot.
@@ -94,6 +95,9 @@ func (snap *Snapshot) PlanNode(in NodeInput) NodePlan {
 	// The label stays, because the agent that then runs there cannot tell whether the other one would.
 	if slices.ContainsFunc(in.Pods, func(pod *Pod) bool { return pod.ReadOnlyEtc }) {
 		base.set(api.LabelReadOnlyEtc, "true")
+	}
+	if current := node.currentFacts(); current != nil {
+		base.set(api.LabelProbeNeighbour, when(slices.ContainsFunc(current.Checks, facts.Check.NeedsNeighbour), "true"))
 	}
 	snap.sync.apply(base)
 	member := snap.membershipOf(node, base, in.Join)

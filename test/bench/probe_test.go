@@ -29,7 +29,7 @@ func BenchmarkProbesAtRest(b *testing.B) {
 	before, peaks := scrapeAgent(b, node.Host), map[string]float64{}
 	for range length / period {
 		time.Sleep(period)
-		for unit, value := range lab.ProbeMemory(b, node.Host, 2) {
+		for unit, value := range lab.ProbeMemory(b, node.Host) {
 			peaks[unit] = max(peaks[unit], value)
 		}
 	}

@@ -219,6 +219,15 @@ func (n *Node) Well(t *testing.T) func(context.Context) error {
 	}
 }
 
+// hasOneProbe guards the memory that the checks cost a node, most of which is the runtime's for each pod.
+func (n *Node) hasOneProbe(ctx context.Context) error {
+	probes, err := n.Pods(ctx, Probes)
+	if err == nil && len(probes) != 1 {
+		return fmt.Errorf("it has %d", len(probes))
+	}
+	return err
+}
+
 // deletePods deletes the node's pods that match a label selector, and waits until they are gone.
 func (n *Node) deletePods(t *testing.T, selector string) {
 	t.Helper()

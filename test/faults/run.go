@@ -130,6 +130,7 @@ func (f Fault) run(t *testing.T, n *Node) {
 	fix()
 	expect.Within(t, "the alarm to clear", clearingLimit, n.Well(t))
 	expect.Eventually(t, "the request to work after the fix", works)
+	expect.Eventually(t, "the node to be left with one probe", n.hasOneProbe)
 }
 
 // holdOffSyncs keeps the proxy from writing its rules again for as long as can be, since that would leave Mooring nothing to find.

@@ -30,6 +30,10 @@ var kernelFaults = []Fault{
 		name: "BridgeSkipsNetfilter", layout: Bridged, inject: sysctlOff("bridge/bridge-nf-call-iptables"), request: toSameNode,
 		cause: api.CauseBridgeSkipsNetfilter, evidence: `bridge-nf-call-iptables`,
 	},
+	{ // No second probe pod runs here, so the hairpin has to fail. The agent does not read this setting, and must not guess.
+		name: "BridgePortsIsolated", layout: Bridged, inject: bridgePorts("isolated on", "isolated off"), request: toSameNode,
+		cause: api.CauseUnknown, evidence: `no fault was found`,
+	},
 	{
 		name: "HairpinOff", layout: Bridged, inject: bridgePorts("hairpin off", "hairpin on"), request: toItself,
 		cause: api.CauseHairpinOff, evidence: `(?i)hairpin`,

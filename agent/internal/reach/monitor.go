@@ -130,6 +130,8 @@ func (m *monitor) newState(t Target) *targetState {
 	s.endpoints = t.endpoints
 	if i := slices.IndexFunc(m.published, func(c facts.Check) bool { return sameTarget(c, t.check(finding{})) }); i >= 0 {
 		s.published = m.published[i]
+	} else if t.untilChecked.cause != "" {
+		s.published = t.check(t.untilChecked)
 	}
 	return s
 }

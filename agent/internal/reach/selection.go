@@ -12,7 +12,6 @@ import (
 
 	"github.com/mooring-dev/mooring/api"
 	"github.com/mooring-dev/mooring/api/facts"
-	"github.com/mooring-dev/mooring/api/podnet"
 	"github.com/mooring-dev/mooring/api/state"
 	"github.com/mooring-dev/mooring/internal/probe"
 	"github.com/mooring-dev/mooring/internal/probe/lend"
@@ -39,6 +38,8 @@ type Selection struct {
 	// Probe is this node's probe pod. If it is nil on a node in a Site, ProbeErr says why.
 	Probe    *lend.Peer
 	ProbeErr error
+	// Unfiltered names, for each of the Probe's addresses that has one, the link on which pods reach each other unseen by netfilter.
+	Unfiltered map[netip.Addr]string
 	// ClusterCAErr says why the API server cannot be verified, if that is so.
 	ClusterCAErr error
 }
@@ -71,11 +72,7 @@ func (s Selection) Targets() []Target {
 		// The coordinator may run on nodes that lack one of this node's IP families, which is nobody's fault.
 		pod = append(pod, preferring(s.echo(api.EchoName, anywhere), func(t Target) bool { return len(t.endpoints) > 0 })...)
 	}
-	// Mooring's own pod network has no bridge, so there the hairpin takes the same way as a connection to another pod.
-	if podnet.Side(s.Node.Labels[api.LabelNetwork]) != podnet.Outside {
-		pod = append(pod, s.echo(api.NeighbourName, toNeighbour)...)
-	}
-	pod = append(pod, s.echo(api.ProbeName, toItself)...)
+	pod = slices.Concat(pod, s.neighbour(), s.echo(api.ProbeName, toItself))
 	for _, service := range s.Services {
 		// The host's check already says that a Service is missing.
 		pod = append(pod, slices.DeleteFunc(s.fromPod(service), func(t Target) bool { return t.given.cause != "" })...)
@@ -169,6 +166,24 @@ func (s Selection) echo(name string, via path) []Target {
 		if via != anywhere && t.given.cause == "" && len(t.endpoints) == 0 {
 			t.given = finding{api.CauseProbeNotRunning, "no pod of the DaemonSet " + name + " is ready on this node"}
 		}
+	}
+	return targets
+}
+
+// neighbour returns the checks of a second pod. Where netfilter sees all packets between pods, the hairpin meets the
+// same rules, and there are none. Elsewhere it proves nothing, because kube-proxy masquerades it.
+func (s Selection) neighbour() (targets []Target) {
+	if len(s.Unfiltered) == 0 {
+		return nil
+	}
+	for _, t := range s.echo(api.NeighbourName, toNeighbour) {
+		switch link := s.Unfiltered[t.source]; {
+		case link != "":
+			t.untilChecked = finding{api.CauseNotChecked, "pods reach each other on " + link + " unseen by netfilter, so a second probe pod is starting"}
+		case t.address.IsValid():
+			continue // netfilter sees this IP family
+		}
+		targets = append(targets, t)
 	}
 	return targets
 }

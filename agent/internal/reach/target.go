@@ -71,6 +71,8 @@ type Target struct {
 
 	// given is the verdict of a Target that cannot be tried, and ifFailing that of one whose only fault is known.
 	given, ifFailing finding
+	// untilChecked is published at once for a new Target, whose endpoint starts only when the coordinator sees that.
+	untilChecked finding
 	// standsIn is set on the one Target that takes the place of all checks from a pod while there is no probe.
 	standsIn bool
 }

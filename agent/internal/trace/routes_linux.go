@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -73,6 +74,23 @@ func (r route) isDefault() bool { return r.prefix.Bits() == 0 }
 func (r route) isPolicy() bool { return r.table != unix.RT_TABLE_MAIN && !r.local }
 
 func (r route) onBridge() bool { return r.link != nil && r.link.Type() == "bridge" && !r.local }
+
+// UnfilteredLink returns the name of the link on which a pod reaches the node's other pods unseen by netfilter, if there is one.
+func UnfilteredLink(pod netip.Addr) string {
+	r := routeTo(pod)
+	if r.err != nil || r.local {
+		return ""
+	}
+	switch r.link.Type() {
+	case "macvlan", "ipvlan":
+		return r.name()
+	case "bridge":
+		if (sysctls{os.DirFS(procSys)}).bridgeSkipsNetfilter(r).Cause != "" {
+			return r.name()
+		}
+	}
+	return ""
+}
 
 // device returns the zero Link for the host itself.
 func (r route) device() netfilter.Link {

@@ -12,7 +12,9 @@ import (
 	"github.com/mooring-dev/mooring/api"
 )
 
-// sysctls is /proc/sys.
+const procSys = "/proc/sys"
+
+// sysctls is procSys, or what a test puts in its place.
 type sysctls struct{ fs.FS }
 
 // get returns -1 for a sysctl that cannot be read.

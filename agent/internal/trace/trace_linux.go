@@ -83,7 +83,7 @@ func (t *Tracer) Explain(ctx context.Context, f Flow) Finding {
 	}
 	var first Finding
 	for _, endpoint := range endpoints {
-		x := &inquiry{Tracer: t, Flow: f, attempt: a, sysctls: sysctls{cmp.Or(t.procSys, os.DirFS("/proc/sys"))}}
+		x := &inquiry{Tracer: t, Flow: f, attempt: a, sysctls: sysctls{cmp.Or(t.procSys, os.DirFS(procSys))}}
 		finding := x.explain(ctx, endpoint)
 		if finding.Cause != "" {
 			return finding

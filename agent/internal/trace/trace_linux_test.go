@@ -3,6 +3,7 @@ package trace
 import (
 	"context"
 	"io/fs"
+	"net/netip"
 	"os"
 	"regexp"
 	"strings"
@@ -232,6 +233,22 @@ func (f fault) run(t *testing.T, name string) {
 			})
 		})
 	}
+}
+
+func TestUnfilteredLink(t *testing.T) {
+	hosttest.InNamespace(t, func(t *testing.T) {
+		hosttest.Shell(t, `sysctl -qw net.bridge.bridge-nf-call-iptables=1 net.bridge.bridge-nf-call-ip6tables=0
+			ip link add veth1 up type veth peer name eth0; ip link set eth0 up; ip address add 10.244.1.1/24 dev veth1
+			ip link add cni0 up type bridge; ip address add 10.244.2.1/24 dev cni0; ip address add fd00:244:2::1/64 dev cni0 nodad
+			ip link add link eth0 name shim0 up type macvlan mode bridge; ip address add 10.244.3.1/24 dev shim0`)
+		for pod, want := range map[string]string{
+			"10.244.1.2": "", "10.244.2.2": "", "fd00:244:2::2": "cni0", "10.244.3.2": "shim0", "10.244.3.1": "", "10.244.9.2": "",
+		} {
+			if got := UnfilteredLink(netip.MustParseAddr(pod)); got != want {
+				t.Errorf("%s: got %q, want %q", pod, got, want)
+			}
+		}
+	})
 }
 
 // overlay replaces some files of /proc/sys, and hides those that it has no content for.

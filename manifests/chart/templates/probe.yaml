@@ -33,8 +33,8 @@ template:
     affinity:
       {{- $where := list $ (dict "key" "mooring.dev/site" "operator" "Exists") }}
       {{- if not $asks }}
-      {{- /* The neighbour finds the faults of a bridge, and Mooring's own pod network has none. */}}
-      {{- $where = append $where (dict "key" "mooring.dev/network" "operator" "NotIn" "values" (list "outside")) }}
+      {{- /* A second pod would double the cost, so it runs only where the first cannot see all that pods do. */}}
+      {{- $where = append $where (dict "key" "mooring.dev/probe-neighbour" "operator" "Exists") }}
       {{- end }}
       {{- include "mooring.agentAffinity" $where | nindent 6 }}
     {{- with $.Values.agent.tolerations }}

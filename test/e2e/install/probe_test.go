@@ -22,7 +22,7 @@ func TestProbesHoldUpNoUpgrade(t *testing.T) {
 	bare := c.NewNode(t, lab.NodeOptions{Name: c.name("bare"), NoCNI: true, Labels: map[string]string{"where": "factory"}})
 	chart := c.Checkout("manifests/chart")
 	probesOn := func(node *lab.Node) []corev1.Pod {
-		return slices.DeleteFunc(append(c.pods(api.ProbeName), c.pods(api.NeighbourName)...), func(pod corev1.Pod) bool { return pod.Spec.NodeName != node.Name })
+		return slices.DeleteFunc(c.pods(api.ProbeName), func(pod corev1.Pod) bool { return pod.Spec.NodeName != node.Name })
 	}
 
 	// Plain --wait would wait for the Site to be Ready. The upgrade leaves the Site out, and Helm keeps it.
@@ -33,7 +33,7 @@ func TestProbesHoldUpNoUpgrade(t *testing.T) {
 	c.helm("upgrade", "mooring", chart, "--wait", timeout, "--set=probe.podLabels.release=next")
 	expect.Eventually(t, "the probes to be replaced", func(context.Context) error {
 		pods := append(probesOn(well), probesOn(bare)...)
-		if len(pods) != 4 || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Labels["release"] != "next" }) {
+		if len(pods) != 2 || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Labels["release"] != "next" }) {
 			return fmt.Errorf("there are %d, or some are old", len(pods))
 		}
 		return nil

@@ -75,7 +75,7 @@ func TestAHostFirewallDropsForwarding(t *testing.T) {
 	}
 }
 
-// No neighbour runs on this network, so the hairpin has to find what separates two pods of one node.
+// No neighbour runs on a routed network, so the hairpin has to find what separates two pods of one node.
 func TestAHostFirewallSeparatesTheNodesPods(t *testing.T) {
 	c := connected(t)
 	near, err := c.a1.RunPod(t.Context(), "near")

@@ -58,3 +58,12 @@ func joinVM(t *testing.T, l *lab.Lab, options lab.VMOptions, site string) *lab.V
 	expect.Must(t, err)
 	return vm
 }
+
+// expectSmallProbe runs here because only the virtual machines have the release of containerd that a join installs.
+func expectSmallProbe(t *testing.T, vm lab.Runner) {
+	t.Helper()
+	probe := lab.ProbeMemory(t, vm)
+	if t.Logf("the probe takes %v", probe); probe["node-MiB"] > maxProbesMiB {
+		t.Errorf("want it to cost the node at most %d MiB", maxProbesMiB)
+	}
+}

@@ -103,10 +103,6 @@ func TestNetworkPolicies(t *testing.T) {
 	admit(till, "{podSelector: {matchLabels: {app: nobody}}}")
 	expectAccess(till, map[*lab.Pod]bool{clerk: true, kiosk: true})
 
-	// This is the only virtual machine with a CNI of its own, and so with both probe pods. The bound leaves out their two shims,
-	// which alone can exceed it. See docs/performance.md.
-	probes := lab.ProbeMemory(t, vm, 2)
-	if t.Logf("the probes take %v", probes); probes["probes-MiB-RSS"]+probes["sandboxes-MiB-RSS"] > maxProbesMiB {
-		t.Errorf("want both pods to be resident with at most %d MiB", maxProbesMiB)
-	}
+	// This is the only virtual machine with a CNI of its own.
+	expectSmallProbe(t, vm)
 }

@@ -69,11 +69,7 @@ func TestTheKernelsWireGuard(t *testing.T) {
 		t.Errorf("want at most %d KiB (%v)", maxDaemonKiB, err)
 	}
 
-	// Only this machine has the release of containerd that a join installs.
-	probes := lab.ProbeMemory(t, vm, 1)
-	if t.Logf("the probes take %v", probes); probes["node-MiB"] > maxProbesMiB {
-		t.Errorf("want them to cost the node at most %d MiB", maxProbesMiB)
-	}
+	expectSmallProbe(t, vm)
 
 	// The kernel goes on forwarding with no daemon, and the next one leaves its session alone.
 	traffic := lab.KeepConnecting(ctx, provider.Host, till.URL())

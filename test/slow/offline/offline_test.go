@@ -174,7 +174,7 @@ func TestAnUpgradeReachesEveryLiveNode(t *testing.T) {
 	awaitAll := func(tag string, count int) {
 		t.Helper()
 		expect.Eventually(t, "the pods of "+tag, func(ctx context.Context) error {
-			return errors.Join(c.runs(ctx, api.AgentName, tag, count), c.runs(ctx, api.ProbeName, tag, count), c.runs(ctx, api.NeighbourName, tag, count))
+			return errors.Join(c.runs(ctx, api.AgentName, tag, count), c.runs(ctx, api.ProbeName, tag, count))
 		})
 	}
 	awaitAll("v1", nodes)
