@@ -12,22 +12,22 @@ import (
 // SnapshotDiff says which nodes' plans a new Snapshot can change. Most Snapshots differ from the last in one Site's
 // DaemonSet or status, and that concerns only the Site's own nodes.
 type SnapshotDiff struct {
-	// all is set by a change that can concern any node, such as one to the config or to a Site's spec.
-	all   bool
+	// All is set by a change that can concern any node, such as one to the config or to a Site's spec.
+	All   bool
 	sites sets.Set[string]
 }
 
 // Diff compares the Snapshot with an earlier one, which may be nil.
 func (snap *Snapshot) Diff(earlier *Snapshot) SnapshotDiff {
 	if earlier == nil || len(snap.sites) != len(earlier.sites) || !reflect.DeepEqual(snap.common(), earlier.common()) {
-		return SnapshotDiff{all: true}
+		return SnapshotDiff{All: true}
 	}
 	diff := SnapshotDiff{sites: sets.New[string]()}
 	for name, s := range snap.sites {
 		old, write := earlier.sites[name], SiteWrite{name, ObjectDaemonSet}
 		switch {
 		case old == nil || !sameSpec(s.Site, old.Site):
-			return SnapshotDiff{all: true}
+			return SnapshotDiff{All: true}
 		case !sameIntent(s.Site, old.Site) || snap.ours[name] != earlier.ours[name] || snap.WriteErrors[write] != earlier.WriteErrors[write]:
 			diff.sites.Insert(name)
 		}
@@ -46,6 +46,6 @@ func (snap *Snapshot) common() Snapshot {
 
 // Affects reports whether the node must be planned again. The summary is that of its last plan, or nil.
 func (d SnapshotDiff) Affects(summary *NodeSummary, pods []*Pod) bool {
-	return d.all || summary == nil || d.sites.HasAny(summary.Winner, summary.RunnerUp, summary.Labelled) ||
+	return d.All || summary == nil || d.sites.HasAny(summary.namedSites()...) ||
 		slices.ContainsFunc(pods, func(pod *Pod) bool { return d.sites.Has(pod.Site) }) // a node that has moved may still run its last Site's proxy
 }

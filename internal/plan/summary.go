@@ -122,9 +122,14 @@ func isServiceFault(c facts.Check) bool { return c.Cause.Outcome() == api.Outcom
 
 // Sites returns the Sites whose plans depend on this node.
 func (n *NodeSummary) Sites() []string {
-	names := []string{n.Site, n.Winner, n.RunnerUp, n.Labelled}
+	names := n.namedSites()
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
+}
+
+// namedSites is Sites with its repeats and blanks, which costs no allocation.
+func (n *NodeSummary) namedSites() []string {
+	return []string{n.Site, n.Winner, n.RunnerUp, n.Labelled}
 }
 
 // DecidingSite returns the Site that decides the node's Disruption, or "" if there is none.

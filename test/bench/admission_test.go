@@ -22,7 +22,7 @@ func BenchmarkAdmission(b *testing.B) {
 	var leader *coordinator
 	b.ReportMetric(f.policyShare(func() {
 		leader = f.startCoordinator()
-		leader.await(labelsWritten, f.nodes)
+		f.awaitLabelled()
 	}), "cold-%")
 	expect.Must(b, leader.process.Kill()) // its conditions and Events are no part of a heartbeat
 	b.ReportMetric(f.policyShare(func() { forEach(b, f.nodes, f.heartbeat) }), "heartbeat-%")

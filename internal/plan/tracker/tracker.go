@@ -60,7 +60,7 @@ func (t *Tracker) Start(listener Listener) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.listener = listener
-	t.planAffected(plan.SnapshotDiff{}) // no node has a summary yet, so all are affected
+	t.planAffected(plan.SnapshotDiff{All: true})
 }
 
 // SetSnapshot plans the nodes that the change can affect, and reports every Site as changed.
