@@ -75,6 +75,7 @@ node-programs:
 # The race detector needs a C compiler. End-to-end tests mostly wait, so more of them run at once than there are cores.
 RACE ?= $(if $(shell command -v cc),-race)
 E2E_FLAGS ?= -parallel 6
+CORES := $(shell getconf _NPROCESSORS_ONLN)
 
 # A program built with the race detector waits a second before it exits, and each test in a network namespace starts one.
 export GORACE := atexit_sleep_ms=0
@@ -83,18 +84,20 @@ export GORACE := atexit_sleep_ms=0
 TEST_FLAGS := -count=1 -vet=off
 
 # internal/plan starts no goroutine, and is ten times slower under the race detector. The other packages often wait for a server.
-# The coordinator's tests take longest, so they start first.
+# The coordinator's tests take longest, so they start first. The tools' tests only compile, so they come last, beside the install tests, which mostly wait.
 .PHONY: test
 test: tools $(HELM) bin/lab-flux ## Run the unit, API-server and end-to-end tests; the last need root on Linux
 	@if [ "$$(uname)" = Linux ] && [ "$$EUID" = 0 ]; then $(MAKE) --silent packages build image bin/lab-echo; fi
 	@export MOORING_LAB_BUILT=1 MOORING_SKIP_LOG=$$(mktemp); trap 'rm "$$MOORING_SKIP_LOG"' EXIT; status=0; \
 	echo "== Unit and API-server tests"; \
 	go test $(TEST_FLAGS) ./internal/plan || status=1; \
-	CGO_ENABLED=$(if $(RACE),1,0) go test $(TEST_FLAGS) $(RACE) -p $$(($$(getconf _NPROCESSORS_ONLN) + 1)) -timeout 30m \
+	CGO_ENABLED=$(if $(RACE),1,0) go test $(TEST_FLAGS) $(RACE) -p $$(($(CORES) + 1)) -timeout 30m \
 		./coordinator $$(go list ./... | grep -vE '/test/(e2e|slow|lab/cmd/lab)|/internal/plan$$') | grep --line-buffered -v 'no test files' || status=1; \
+	echo "== End-to-end tests, and the tools' tests"; \
+	go test $(TEST_FLAGS) -timeout 1h $(E2E_FLAGS) -p $$((($(CORES) + 1) / 2)) $$(go list ./test/e2e/... | grep -v '/e2e$$') & others=$$!; \
+	go test $(TEST_FLAGS) -timeout 1h $(E2E_FLAGS) -p 1 ./test/e2e ./test/lab/cmd/lab || status=1; \
 	go test -C tools $(TEST_FLAGS) ./... || status=1; \
-	echo "== End-to-end tests"; \
-	go test $(TEST_FLAGS) -timeout 1h $(E2E_FLAGS) ./test/e2e/... ./test/lab/cmd/lab || status=1; \
+	wait $$others || status=1; \
 	sort "$$MOORING_SKIP_LOG" | uniq -c | sed -E 's/^ *([0-9]+)/SKIPPED \1:/'; \
 	exit $$status
 
