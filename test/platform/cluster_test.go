@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -39,16 +40,14 @@ const common = `
  addressType: IPv4, ports: [{name: https, port: 6443}], endpoints: [{addresses: [` + platform.APIEndpoint + `]}]}
 `
 
-// newServer returns the API server that plays each platform in turn. It has Mooring's default manifests, and
-// Kubernetes' own DaemonSet controller.
+// newServer returns the API server that plays each platform in turn. It has Mooring's default manifests.
 func newServer(t *testing.T) *apiserver.Server {
 	server := apiserver.New(t, apiserver.Options{NoAudit: true})
-	server.RunControllers(t, "daemonset", "csrsigning")
 	expect.Must(t, server.Apply(t.Context(), common+"---\n"+manifests.Install()))
 	return server
 }
 
-// cluster is the server as one platform, with a coordinator running.
+// cluster is the server as one platform, with a coordinator and Kubernetes' own DaemonSet controller running.
 type cluster struct {
 	*apiserver.Server
 	*platform.Profile
@@ -62,6 +61,9 @@ type cluster struct {
 func imitate(t *testing.T, server *apiserver.Server, profile *platform.Profile) *cluster {
 	c := &cluster{Server: server, Profile: profile, t: t, clientCA: server.CA}
 	t.Cleanup(c.empty)
+	// The controllers end before the server is emptied. A DaemonSet controller that is still at work on a deleted DaemonSet
+	// leaves a pod behind, and then waits five minutes for that pod before it serves the next DaemonSet of that name.
+	server.RunControllers(t, "daemonset", "csrsigning")
 	for _, object := range profile.Objects {
 		expect.Must(t, c.Apply(t.Context(), "# flow style\n"+strings.ReplaceAll(c.expand(object), "\t", " ")))
 	}
@@ -76,6 +78,7 @@ func imitate(t *testing.T, server *apiserver.Server, profile *platform.Profile) 
 	c.publishClientCA()
 	c.startFront()
 	c.startCoordinator()
+	t.Cleanup(c.logIfFailed)
 	return c
 }
 
@@ -190,6 +193,16 @@ func (c *cluster) empty() {
 	}
 	for _, namespace := range []string{api.DefaultNamespace, metav1.NamespaceSystem} {
 		expect.Must(c.t, c.Client.CoreV1().Pods(namespace).DeleteCollection(ctx, now, all))
+	}
+}
+
+// logIfFailed shows how far the coordinator and the DaemonSet controller each got.
+func (c *cluster) logIfFailed() {
+	if c.t.Failed() {
+		out, err := exec.CommandContext(context.WithoutCancel(c.t.Context()), c.Program("kubectl"), "--kubeconfig="+c.Kubeconfig,
+			"get", "sites,nodes,daemonsets,pods", "--all-namespaces", "--show-labels").CombinedOutput()
+		c.t.Log(string(out))
+		expect.Must(c.t, err)
 	}
 }
 

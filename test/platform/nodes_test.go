@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -48,13 +47,7 @@ func nodeOf(pod corev1.Pod) string {
 // stepNodes starts and ends the pods of each node, and reports its facts. It fails if a pod cannot start.
 func (c *cluster) stepNodes(ctx context.Context) error {
 	all, err := c.pods(ctx)
-	if err != nil {
-		return err
-	}
-	if err := c.collectOrphans(ctx, all); err != nil {
-		return err
-	}
-	var errs []error
+	errs := []error{err}
 	for _, node := range append([]platform.Node{{Name: machine}}, c.Nodes...) {
 		pods := slices.DeleteFunc(slices.Clone(all), func(pod corev1.Pod) bool { return nodeOf(pod) != node.Name })
 		for _, pod := range pods {
@@ -64,23 +57,6 @@ func (c *cluster) stepNodes(ctx context.Context) error {
 			return pod.Labels[api.LabelAppName] == api.AgentName && pod.Status.Phase == corev1.PodRunning
 		}) {
 			errs = append(errs, c.report(ctx, node, pods))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-// collectOrphans stands in for the garbage collector, and fails if it had to. The DaemonSet controller's cache may
-// lag, and it then replaces a pod of the last platform after that platform's DaemonSets are gone.
-func (c *cluster) collectOrphans(ctx context.Context, pods []corev1.Pod) error {
-	owners, err := c.Client.AppsV1().DaemonSets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	var errs []error
-	for _, pod := range pods {
-		if !slices.ContainsFunc(owners.Items, func(owner appsv1.DaemonSet) bool { return metav1.IsControlledBy(&pod, &owner) }) {
-			errs = append(errs, fmt.Errorf("%s has outlived its DaemonSet", pod.Name),
-				c.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
 		}
 	}
 	return errors.Join(errs...)
