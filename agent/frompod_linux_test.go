@@ -59,7 +59,7 @@ func TestChecksFromAPod(t *testing.T) {
 		for _, p := range []*hosttest.Attached{pod, neighbour, far} {
 			p.ServeEcho()
 		}
-		hosttest.Shell(t, `sysctl -qw net.bridge.bridge-nf-call-iptables=1 net.bridge.bridge-nf-call-ip6tables=1
+		hosttest.Shell(t, `sysctl -qw net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=1
 			ip link add cni0 up type bridge; ip address flush attached1; ip address add 10.244.1.1/24 dev cni0
 			ip link set attached1 master cni0; bridge link set dev attached1 hairpin on`)
 		hosttest.Shell(t, "ip route add default via "+far.IPv4.String())
@@ -79,10 +79,8 @@ func TestChecksFromAPod(t *testing.T) {
 		}
 		stopProbe := startProbe()
 		const echo, beside, hairpin = api.EchoName + "=Reachable", api.NeighbourName + "=Reachable", api.ProbeName + "=Reachable"
-		f.awaitFromPod("kubernetes", facts.Resolver, echo, hairpin)
 
-		t.Log("A bridge that skips netfilter is not taken to work until a second pod has answered.")
-		hosttest.Shell(t, "sysctl -qw net.bridge.bridge-nf-call-iptables=0")
+		t.Log("The bridge skips netfilter, so the first checks ask for a second pod, and do not wait for it.")
 		f.awaitFromPod("kubernetes", facts.Resolver, echo, api.NeighbourName+"=NotChecked", hairpin)
 		f.setEndpoint(api.NeighbourName, "echo", hosttest.NodeName, neighbour)
 		f.awaitFromPod("kubernetes", facts.Resolver, echo, beside, hairpin)
