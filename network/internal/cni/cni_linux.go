@@ -3,12 +3,15 @@ package cni
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"fmt"
+	"io"
 	"net/netip"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/google/renameio/v2"
 
@@ -67,23 +70,54 @@ func (i *Installer) Install(block netip.Prefix) error {
 		if i.compared && exists(target) {
 			continue
 		}
-		program, err := os.ReadFile(filepath.Join(i.Source, name))
-		if err == nil {
-			err = write(target, program, 0o755)
-		}
-		if err != nil {
+		if err := copyProgram(filepath.Join(i.Source, name), target); err != nil {
 			return fmt.Errorf("install the CNI plugin %s: %w", name, err)
 		}
 	}
 	i.compared = true
-	return write(filepath.Join(i.Root, footprint.ConfigFile), fmt.Appendf(nil, configFormat, footprint.PluginPrefix, wg.MTU, footprint.RunDir, block), 0o644)
+	config := fmt.Sprintf(configFormat, footprint.PluginPrefix, wg.MTU, footprint.RunDir, block)
+	return write(filepath.Join(i.Root, footprint.ConfigFile), strings.NewReader(config), 0o644)
 }
 
-func write(name string, content []byte, mode os.FileMode) error {
-	if present, err := os.ReadFile(name); err == nil && bytes.Equal(present, content) {
+func copyProgram(source, target string) error {
+	program, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	return write(target, program, 0o755)
+}
+
+// write streams the content, because one plugin is larger than the rest of the daemon's heap.
+func write(name string, content io.ReadSeeker, mode os.FileMode) error {
+	if holds(name, content) {
 		return nil
 	}
-	return renameio.WriteFile(name, content, mode, renameio.WithTempDir(filepath.Dir(name)))
+	if _, err := content.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	file, err := renameio.NewPendingFile(name, renameio.WithPermissions(mode), renameio.WithExistingPermissions(), renameio.WithTempDir(filepath.Dir(name)))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	if _, err := io.Copy(file, content); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}
+
+// holds reports whether the file can be read, and has this content.
+func holds(name string, content io.Reader) bool {
+	file, err := os.Open(name)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	present, wanted := sha256.New(), sha256.New()
+	_, presentErr := io.Copy(present, file)
+	_, wantedErr := io.Copy(wanted, content)
+	return presentErr == nil && wantedErr == nil && bytes.Equal(present.Sum(nil), wanted.Sum(nil))
 }
 
 func exists(name string) bool {
