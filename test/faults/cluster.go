@@ -40,8 +40,8 @@ type Cluster struct {
 
 	farURL  string
 	subnets atomic.Int32
-	// services is locked to change a Service, and read-locked by a fault that any such change would mend.
-	services sync.RWMutex
+	// services is held by a row that changes a Service or its endpoints, and by one whose fault such a change would mend.
+	services sync.Mutex
 }
 
 var shared Cluster

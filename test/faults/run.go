@@ -133,20 +133,6 @@ func (f Fault) run(t *testing.T, n *Node) {
 	expect.Eventually(t, "the node to be left with one probe", n.hasOneProbe)
 }
 
-// holdOffSyncs keeps the proxy from writing its rules again for as long as can be, since that would leave Mooring nothing to find.
-// A proxy syncs when a Service changes, and 30 s after its last sync. So one sync is caused now, and then no Service changes until thaw.
-func (n *Node) holdOffSyncs(t *testing.T) (thaw func()) {
-	n.cluster.services.Lock()
-	err := n.unchecked.Move(t.Context())
-	n.cluster.services.Unlock()
-	n.cluster.services.RLock()
-	thaw = sync.OnceFunc(n.cluster.services.RUnlock)
-	t.Cleanup(thaw)
-	expect.Must(t, err)
-	expect.Eventually(t, "the proxy to sync", func(ctx context.Context) error { return toUnchecked(ctx, n) })
-	return thaw
-}
-
 // awaitFailure waits until the request has failed three times in a row, which a busy machine does not explain.
 func (f Fault) awaitFailure(ctx context.Context, n *Node) error {
 	ctx, cancel := context.WithTimeout(ctx, namingLimit)

@@ -27,7 +27,7 @@ var kernelFaults = []Fault{
 		cause: api.CauseForwardingOff, evidence: `ipv6.conf.all.forwarding`,
 	},
 	{ // kelseyhightower/kubernetes-the-hard-way#561
-		name: "BridgeSkipsNetfilter", layout: Bridged, inject: sysctlOff("bridge/bridge-nf-call-iptables"), request: toSameNode,
+		name: "BridgeSkipsNetfilter", layout: Bridged, inject: startsNeighbour(sysctlOff("bridge/bridge-nf-call-iptables")), request: toSameNode,
 		cause: api.CauseBridgeSkipsNetfilter, evidence: `bridge-nf-call-iptables`,
 	},
 	{ // No second probe pod runs here, so the hairpin has to fail. The agent does not read this setting, and must not guess.
