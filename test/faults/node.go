@@ -174,11 +174,7 @@ func (r report) String() string {
 	return fmt.Sprintf("the condition is %s, %s: %s; the facts are %s", r.condition.Status, r.condition.Reason, r.condition.Message, r.facts.Encode())
 }
 
-func (n *Node) report(ctx context.Context) (r report, err error) {
-	object, err := n.Object(ctx)
-	if err != nil {
-		return r, err
-	}
+func reportOf(object *corev1.Node) (r report, err error) {
 	for _, condition := range object.Status.Conditions {
 		if condition.Type == api.ConditionClusterIPReachable {
 			r.condition = condition
@@ -205,7 +201,11 @@ func (r report) findings() map[api.Cause]string {
 // Well returns a check that the condition is True, that the facts name no fault, and that status exits with 0.
 func (n *Node) Well(t *testing.T) func(context.Context) error {
 	return func(ctx context.Context) error {
-		r, err := n.report(ctx)
+		object, err := n.Object(ctx)
+		if err != nil {
+			return err
+		}
+		r, err := reportOf(object)
 		if err != nil {
 			return err
 		}

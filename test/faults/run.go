@@ -101,6 +101,7 @@ func (f Fault) run(t *testing.T, n *Node) {
 	if f.cause == api.CauseRulesMissing {
 		thaw = n.holdOffSyncs(t)
 	}
+	named := f.named(t, n)
 	fix := sync.OnceFunc(f.inject(t, n))
 	defer fix()
 	injected := time.Now()
@@ -108,7 +109,7 @@ func (f Fault) run(t *testing.T, n *Node) {
 	// The request is judged meanwhile, so that the time that it takes to fail is not counted as Mooring's.
 	failed := make(chan error, 1)
 	go func() { failed <- f.awaitFailure(t.Context(), n) }()
-	expect.Within(t, "the cause to be named", cmp.Or(f.limit, namingLimit), f.named(t, n))
+	expect.Within(t, "the cause to be named", cmp.Or(f.limit, namingLimit), named)
 	if !f.repaired {
 		f.expectPluginToAgree(t, n)
 	}
@@ -160,34 +161,54 @@ func (f Fault) nodeAtFault() bool {
 	return f.cause.Outcome() == api.OutcomeNodeFault && f.cause != api.CausePortTaken
 }
 
-// named returns a check that the Node gives the cause and its evidence. It ends the test if a firewall is ever
-// blamed for a fault of another kind.
+// named starts to watch the Node, and returns a wait for a version of it that gives the cause and its evidence.
+// Every version is judged, because a fault that Mooring repairs is in the facts for less time than a poll takes.
 func (f Fault) named(t *testing.T, n *Node) func(context.Context) error {
-	evidence := regexp.MustCompile(f.evidence)
+	versions, err := n.cluster.Client.CoreV1().Nodes().Watch(t.Context(), metav1.SingleObject(metav1.ObjectMeta{Name: n.Name}))
+	expect.Must(t, err)
 	return func(ctx context.Context) error {
-		r, err := n.report(ctx)
-		if err != nil {
-			return err
+		defer versions.Stop()
+		mismatch := errors.New("the watch has shown no Node")
+		for mismatch != nil {
+			select {
+			case <-ctx.Done():
+				return mismatch
+			case event := <-versions.ResultChan():
+				object, ok := event.Object.(*corev1.Node)
+				if !ok {
+					t.Fatalf("the watch of the Node ended early: %v", event)
+				}
+				mismatch = f.namedIn(t, object)
+			}
 		}
-		found := r.findings()
-		if _, blamed := found[api.CauseLocalFirewall]; blamed && f.cause != api.CauseLocalFirewall {
-			t.Fatalf("a firewall is blamed for %s: %v", f.cause, r)
-		}
-		status, reason := corev1.ConditionTrue, r.condition.Reason
-		switch {
-		case f.repaired:
-			status = r.condition.Status // the repair starts from the facts, and may end before a check has failed twice
-		case f.nodeAtFault():
-			status, reason = corev1.ConditionFalse, string(f.cause)
-		}
-		detail, ok := found[f.cause]
-		if !ok || !evidence.MatchString(detail) || r.condition.Status != status || r.condition.Reason != reason {
-			return fmt.Errorf("want %s with evidence that matches %q, and the condition %s, but %v", f.cause, f.evidence, status, r)
-		}
-		first, _, _ := strings.Cut(detail, "\n")
-		t.Logf("%s: %s", f.cause, first)
 		return nil
 	}
+}
+
+// namedIn judges one version of the Node. It ends the test if a firewall is blamed for a fault of another kind.
+func (f Fault) namedIn(t *testing.T, object *corev1.Node) error {
+	r, err := reportOf(object)
+	if err != nil {
+		return err
+	}
+	found := r.findings()
+	if _, blamed := found[api.CauseLocalFirewall]; blamed && f.cause != api.CauseLocalFirewall {
+		t.Fatalf("a firewall is blamed for %s: %v", f.cause, r)
+	}
+	status, reason := corev1.ConditionTrue, r.condition.Reason
+	switch {
+	case f.repaired:
+		status = r.condition.Status // the repair starts from the facts, and may end before a check has failed twice
+	case f.nodeAtFault():
+		status, reason = corev1.ConditionFalse, string(f.cause)
+	}
+	detail, ok := found[f.cause]
+	if !ok || !regexp.MustCompile(f.evidence).MatchString(detail) || r.condition.Status != status || r.condition.Reason != reason {
+		return fmt.Errorf("want %s with evidence that matches %q, and the condition %s, but %v", f.cause, f.evidence, status, r)
+	}
+	first, _, _ := strings.Cut(detail, "\n")
+	t.Logf("%s: %s", f.cause, first)
+	return nil
 }
 
 func (f Fault) expectPluginToAgree(t *testing.T, n *Node) {
